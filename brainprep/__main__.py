@@ -1,0 +1,3 @@
+from brainprep.cli.main import main
+
+main()

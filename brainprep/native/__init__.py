@@ -1,0 +1,1 @@
+"""The native engine: every stream from pip packages alone."""
