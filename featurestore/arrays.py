@@ -1,0 +1,133 @@
+"""Many scans' arrays, read only when they are asked for."""
+
+import io
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurestore.errors import UsageError, suggest
+from featurestore.manifest import DamagedStoreError
+from featurestore.schema import Feature
+from featurestore.snapshot import Lease
+
+
+def positions(known: pd.Index, wanted: Sequence[str] | pd.Index, what: str = "scan") -> np.ndarray:
+    """Where each wanted name is in `known`."""
+    found: np.ndarray = known.get_indexer(pd.Index(wanted))
+    if (found < 0).any():
+        name = str(wanted[int(found.argmin())])
+        raise UsageError(f"There is no {what} '{name}' here.", suggest(name, known))
+    return found
+
+
+class LazyArray:
+    """Reads like a NumPy array of shape (scans, channels, ...). A scan without values reads as NaN.
+
+    The first index is a position, a scan id, a slice, or a list or mask of those. It holds no open array,
+    so it can be shared by threads, and forked or pickled to workers.
+    """
+
+    def __init__(
+        self, root: Path, feature: Feature, scan_ids: pd.Index, files: np.ndarray, lease: Lease
+    ) -> None:
+        self.feature = feature
+        self.scan_ids = scan_ids
+        self.shape = (len(scan_ids), *feature.shape)
+        self.dtype = np.dtype(feature.dtype)
+        self.ndim = len(self.shape)
+        self._root = root
+        self._files = files.astype(bytes)  # not Python objects, whose pages each forked worker would copy
+        self._lease = lease
+        header = io.BytesIO()
+        fields = {"descr": self.dtype.str, "fortran_order": False, "shape": feature.shape}
+        np.lib.format.write_array_header_1_0(header, fields)
+        self._header = header.getvalue()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        size_gb = math.prod(self.shape) * self.dtype.itemsize / 1e9
+        return f"LazyArray({self.feature.name!r}, shape={self.shape}, {self.dtype}, {size_gb:.3g} GB on disk)"
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        first, *within = key if isinstance(key, tuple) else (key,)
+        if first is Ellipsis:
+            first, within = slice(None), [Ellipsis, *within]
+        rows = self._rows(first)
+        if within:
+            return self._part(rows, tuple(within))
+        block = np.empty((*np.shape(rows), *self.feature.shape), self.dtype)
+        for place, row in np.ndenumerate(rows):
+            self._read(row, block[place])
+        return block
+
+    @property
+    def present(self) -> np.ndarray:
+        """For each scan, whether it has values."""
+        return np.asarray(self._files != b"")
+
+    def path(self, scan: int | str) -> Path | None:
+        """One scan's `.npy` file."""
+        name = self._files[self._rows(scan)]
+        return self._root / name.decode() if name else None
+
+    def memmap(self, scan: int | str) -> np.ndarray:
+        """One scan, read-only and mapped rather than read, in the type of its file."""
+        if (path := self.path(scan)) is None:
+            return np.broadcast_to(self.dtype.type("nan"), self.feature.shape)
+        try:
+            return np.asarray(np.load(path, mmap_mode="r").reshape(self.feature.shape))
+        except (OSError, ValueError, EOFError) as error:
+            raise _unreadable(path, error) from error
+
+    def _rows(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return positions(self.scan_ids, [key])[0]
+        if isinstance(key, int | np.integer):
+            return range(len(self))[key]
+        if isinstance(key, pd.Series) and pd.api.types.is_bool_dtype(key):
+            key = key.loc[self.scan_ids].fillna(False).to_numpy(bool)
+        if not isinstance(key, slice):
+            key = np.asarray(key)
+            if key.dtype.kind in "OUT" or not key.size:
+                return positions(self.scan_ids, key.tolist())
+        return np.arange(len(self))[key]
+
+    def _part(self, rows: Any, within: tuple[Any, ...]) -> np.ndarray:
+        shape = np.broadcast_to(0, self.feature.shape)[within].shape
+        block = np.empty((*np.shape(rows), *shape), self.dtype)
+        for place, row in np.ndenumerate(rows):
+            block[place] = self.memmap(int(row))[within]
+        return block
+
+    def _read(self, row: int, target: np.ndarray) -> None:
+        """Straight into `target` when the file is as the writer makes it, which spares parsing and a copy."""
+        if name := self._files[row]:
+            try:
+                with open(f"{self._root}{os.sep}{name.decode()}", "rb", buffering=0) as file:
+                    if (
+                        file.read(len(self._header)) == self._header
+                        and file.readinto(target.data) == target.nbytes
+                    ):
+                        return
+            except OSError as error:
+                raise _unreadable(self._root / name.decode(), error) from error
+        target[...] = self.memmap(int(row))
+
+
+def _unreadable(path: Path, error: Exception) -> DamagedStoreError:
+    if path.is_symlink():
+        return DamagedStoreError(f"{path} links to {path.readlink()}, which cannot be read ({error}).")
+    return DamagedStoreError(f"{path} cannot be read ({error}). If the store was updated, open it again.")

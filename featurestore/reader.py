@@ -1,0 +1,240 @@
+"""Reading a store."""
+
+import copy
+import json
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from featurestore import tables
+from featurestore.arrays import LazyArray, positions
+from featurestore.errors import UsageError, suggest
+from featurestore.manifest import Location, Recipe, locate
+from featurestore.schema import Feature
+from featurestore.snapshot import Lease, Snapshot, index_file, scaled_file, table_file
+from featurestore.tiv import TivRegression
+
+if TYPE_CHECKING:
+    import nibabel as nib
+
+    from featurestore.resources import Resource
+
+TIV_METHODS = ("proportion", "raw", "regression")
+
+
+class Store:
+    """A selection of scans from the store at `path`, as it was when opened.
+
+    By default these are the scans that passed QC; with `features`, those that have these features and
+    passed QC in their streams; with `include="all"`, every scan. Every table and array that it returns
+    has one row for each row of `scans`, in that order.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        *,
+        include: Literal["passed", "all"] = "passed",
+        features: str | Iterable[str] | None = None,
+    ) -> None:
+        _check_choice("include", include, ("passed", "all"))
+        self.path = locate(path)
+        self._lease = Lease(self.path)
+        self._snapshot = Snapshot(self.path)
+        self._all = self._scans = self._frame("scans").set_index("scan_id")
+        wanted = [self.feature(name) for name in _listed(() if features is None else features)]
+        if include == "passed":
+            passed = [self._passed(feature) for feature in wanted] or [self._all["qc_pass"]]
+            self._scans = self._all[np.all(passed, axis=0)]
+
+    def __len__(self) -> int:
+        return len(self._scans)
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the whole store's content, whatever is selected."""
+        return self._snapshot.manifest.digest
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return dict(self._snapshot.manifest.features)
+
+    @property
+    def scans(self) -> pd.DataFrame:
+        """Who and what each scan is. It is a copy: sorting it cannot put it out of step with the store."""
+        return self._scans.copy()
+
+    @property
+    def qc(self) -> pd.DataFrame:
+        """Every QC metric."""
+        return self._frame("qc").set_index("scan_id").reindex(self._scans.index)
+
+    @property
+    def decisions(self) -> pd.DataFrame:
+        """The QC decisions about these scans, any number of rows a scan."""
+        frame = self._frame("decisions")
+        return frame[frame["scan_id"].isin(self._scans.index)].reset_index(drop=True)
+
+    def feature(self, name: str) -> Feature:
+        """A feature's definition: kind, shape, channels, columns, units and grid."""
+        return self._snapshot.feature(name)
+
+    def recipe(self, feature: str) -> Recipe:
+        """How a feature was made."""
+        return copy.deepcopy(self._snapshot.manifest.recipes[self.feature(feature).name])
+
+    def has(self, feature: str) -> pd.Series:
+        """For each scan, whether it has values of the feature."""
+        held = tables.ids_of(self._snapshot.table(index_file(self.feature(feature).name), ["scan_id"]))
+        return pd.Series(held.get_indexer(self._scans.index) >= 0, self._scans.index, name=feature)
+
+    def provenance(self, feature: str) -> pd.DataFrame:
+        """For each scan: `input_sha256`, the `provenance` dict, and an array's `file` and `sha256`."""
+        index = self._index(feature)
+        return index.assign(provenance=index["provenance"].map(json.loads, na_action="ignore"))
+
+    def select(
+        self, query: str | None = None, *, ids: Iterable[str] | None = None, split: str | None = None
+    ) -> Self:
+        """Fewer scans: by a pandas query on `scans`, by ids (in the order given), or by the `split` column."""
+        scans = self._scans
+        if ids is not None:
+            scans = scans.iloc[self._positions(ids)]
+        if split is not None:
+            positions(scans.columns, ["split"], "column")
+            _check_choice("split", split, self._all["split"].dropna().unique().astype(str).tolist())
+            scans = scans[scans["split"].astype("string").isin([split])]
+        if query is not None:
+            try:
+                scans = scans.query(query, level=1)
+            except pd.errors.UndefinedVariableError as error:
+                hint = suggest(str(error).split("'")[1], scans.columns)
+                raise UsageError(f"In the query {query!r}, {error}.", hint) from None
+        selection = copy.copy(self)
+        selection._scans = scans
+        return selection
+
+    def table(
+        self,
+        feature: str,
+        *,
+        tiv: Literal["proportion", "raw", "regression"] = "proportion",
+        columns: str | Iterable[str] | None = None,
+        fit_on: "Store | Iterable[str] | None" = None,
+    ) -> pd.DataFrame:
+        """A table of regions. Volumes are adjusted for head size; nothing else ever is.
+
+        "proportion" scales them to a 1500 ml head and "raw" leaves them. "regression" removes their linear
+        trend with TIV, as fitted on the scans `fit_on` (a selection or ids, which need not be among these).
+        """
+        spec = self.feature(feature)
+        _check_choice("tiv", tiv, TIV_METHODS)
+        if spec.kind != "table":
+            raise UsageError(f"'{feature}' is a {spec.kind}, not a table.", "Use `array` or `matrix`.")
+        if (tiv == "regression") != (fit_on is not None):
+            raise UsageError('tiv="regression" and `fit_on`, the training scans, go together.')
+        names = pd.Index(spec.columns)
+        if columns is not None:
+            names = names[positions(names, _listed(columns), "column")]
+        volumes = names.intersection(spec.volume_columns)
+        scaled = tiv == "proportion" and len(volumes)
+        stored = self._snapshot.table((scaled_file if scaled else table_file)(feature), ["scan_id", *names])
+
+        def rows(ids: pd.Index) -> pd.DataFrame:
+            return pd.DataFrame(tables.aligned_values(stored, ids, spec.dtype), ids, names, copy=False)
+
+        if tiv != "raw" and len(volumes):
+            self._warn_of_missing_tiv(feature)
+        if fit_on is None or not len(volumes):
+            return rows(self._scans.index)
+        training = fit_on._scans.index if isinstance(fit_on, Store) else _listed(fit_on)
+        training = self._all.index[positions(self._all.index, training)]
+        regression = TivRegression.fit(rows(training)[volumes], self._all["tiv"])
+        return regression.apply(rows(self._scans.index), self._all["tiv"])
+
+    def array(self, feature: str) -> Any:
+        """Unscaled values, (scans, channels, ...): a `LazyArray`, or a NumPy array for a table."""
+        spec = self.feature(feature)
+        if spec.kind == "table":
+            return self.table(feature, tiv="raw").to_numpy(copy=True).reshape(len(self), *spec.shape)
+        files = self._index(feature, ["scan_id", "file"])["file"].fillna("").to_numpy()
+        return LazyArray(self.path, spec, self._scans.index, files, self._lease)
+
+    def resource(self, feature: str, role: str) -> "Resource":
+        """The feature's "mask", "template", "atlas", "mesh_left" or "mesh_right"."""
+        from featurestore.resources import decode
+
+        names = self._snapshot.resources(self.feature(feature).name)
+        if role not in names:
+            raise UsageError(
+                f"The store has no {role} for '{feature}'.", suggest(role, names) if names else ""
+            )
+        return decode(names[role], self._snapshot.content(names[role]))
+
+    def resources(self, feature: str) -> list[str]:
+        """The roles of the resources that the store has for a feature."""
+        return list(self._snapshot.resources(self.feature(feature).name))
+
+    def mask(self, feature: str) -> np.ndarray:
+        """Which voxels or vertices count, without the channel axis: all, if the store has no mask."""
+        from featurestore.resources import on_grid
+
+        spec = self.feature(feature)
+        if "mask" not in self.resources(feature):
+            return np.ones(spec.shape[1:], bool)
+        return np.ascontiguousarray(on_grid(self.resource(feature, "mask"), spec) > 0)
+
+    def image(self, feature: str, scan_id: str) -> "nib.Nifti1Image":
+        """One scan as a nibabel image, ready for nilearn."""
+        from featurestore.resources import nifti
+
+        grid = self.feature(feature).grid
+        return nifti(self._one(feature, scan_id)[0], grid)
+
+    def _one(self, feature: str, scan_id: str) -> np.ndarray:
+        scan = self.select(ids=scan_id)
+        if not scan.has(feature).item():
+            raise UsageError(f"{scan_id} has no '{feature}'.")
+        return np.asarray(scan.array(feature)[0])
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        return tables.to_frame(self._snapshot.table(table_file(name)))
+
+    def _index(self, feature: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        index = self._snapshot.table(index_file(self.feature(feature).name), columns)
+        return index.to_pandas().set_index("scan_id").reindex(self._scans.index)
+
+    def _passed(self, feature: Feature) -> pd.Series:
+        overall = self._all["qc_pass"]
+        verdict = self._all.get(f"qc_pass_{feature.stream}", overall).fillna(overall)
+        return verdict.astype(bool) & self.has(feature.name)
+
+    def _positions(self, ids: Iterable[str]) -> np.ndarray:
+        wanted = pd.Index(_listed(ids))
+        left_out = wanted[(self._scans.index.get_indexer(wanted) < 0) & wanted.isin(self._all.index)]
+        if len(left_out):
+            raise UsageError(
+                f"{left_out[0]} is in the store, but not in this selection.",
+                'If it failed QC, open the store with include="all".',
+            )
+        if wanted.has_duplicates:
+            raise UsageError(f"{wanted[wanted.duplicated()][0]} is asked for more than once.")
+        return positions(self._scans.index, wanted)
+
+    def _warn_of_missing_tiv(self, feature: str) -> None:
+        unknown = ~(self._scans["tiv"] > 0)
+        if unknown.any() and (count := int((unknown & self.has(feature)).sum())):
+            message = f'{count} scan(s) have no TIV, so their adjusted volumes are NaN; tiv="raw" has them.'
+            warnings.warn(message, stacklevel=3)
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"`{option}` cannot be {value!r}.", suggest(str(value), choices))

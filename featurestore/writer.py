@@ -1,0 +1,244 @@
+"""Changing a store, in one atomic update."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from featurestore import tables
+from featurestore.draft import Draft
+from featurestore.errors import BrainprepError, UsageError, suggest
+from featurestore.manifest import Location, Manifest, Recipe, RecipeError, canonical, differences
+from featurestore.schema import COHORT_TABLES, FEATURES, Feature
+from featurestore.snapshot import index_file, resource_folder, scaled_file, table_file
+from featurestore.transaction import Transaction, begin
+
+if TYPE_CHECKING:
+    from featurestore.resources import Resource
+
+
+class Writer:
+    """One update of the store at `path`, which is made if need be. All of it takes effect, or none.
+
+        with Writer("OUTPUT/store") as writer:
+            writer.define("vbm", recipe)
+            writer.put("vbm", "sub-01", values, input_sha256=checksum)
+            writer.set_scans(scans)
+
+    A second writer waits for up to `wait_s` seconds. Readers never wait.
+    """
+
+    def __init__(self, path: Location, *, wait_s: float = 600) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._wait_s = wait_s
+        self._open: Transaction | None = None
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._open = self._stack.enter_context(begin(self.path, self._wait_s))
+        old = self._open.old.manifest
+        self._drafts = {n: Draft(self._open, f, old.recipes[n], fresh=False) for n, f in old.features.items()}
+        self._replaced: dict[str, set[str]] = {}
+        self._frames: dict[str, pd.DataFrame] = {}
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._stack:
+            try:
+                if error is None:
+                    self._commit()
+            except OSError as cause:
+                raise BrainprepError(f"Could not update {self.path}: {cause}.", "Nothing is lost.") from cause
+            finally:
+                self._open = None
+
+    @property
+    def _transaction(self) -> Transaction:
+        if self._open is None:
+            raise UsageError("A Writer works only inside its `with` block.")
+        return self._open
+
+    @property
+    def scans(self) -> pd.DataFrame:
+        """The scans table as it stands in this update."""
+        return self._frame("scans").set_index("scan_id")
+
+    def recipe(self, feature: str) -> Recipe | None:
+        """The feature's recipe, or None if the store does not have the feature."""
+        return self._drafts[feature].recipe if feature in self._drafts else None
+
+    def stored(self, feature: str) -> dict[str, str]:
+        """The input's SHA-256 for each scan that has the feature."""
+        if feature not in self._drafts:
+            return {}
+        index = self._drafts[feature].index()
+        return dict(zip(index["scan_id"].to_pylist(), index["input_sha256"].to_pylist(), strict=True))
+
+    def define(self, feature: str | Feature, recipe: Mapping[str, Any], *, replace: bool = False) -> None:
+        """Say how the values that follow were made. Another recipe than the stored one is refused.
+
+        With `replace`, it instead discards the feature's values and resources. The update then fails if
+        that would lose the values of a scan that has gone from the input: `drop` or `remove` those.
+        """
+        if isinstance(feature, str):
+            if feature not in FEATURES:
+                raise UsageError(f"'{feature}' is not a standard feature.", suggest(feature, FEATURES))
+            feature = FEATURES[feature]
+        name, recipe = feature.name, json.loads(canonical(dict(recipe)))
+        if old := self._drafts.get(name):
+            if (old.feature, old.recipe) == (feature, recipe):
+                return
+            if (holders := set(self.stored(name))) and not replace:
+                changes = [
+                    *differences(old.recipe, recipe),
+                    *differences(asdict(old.feature), asdict(feature)),
+                ]
+                raise RecipeError(
+                    f"The store's '{name}' was made another way: {'; '.join(changes)}.",
+                    "One feature has one recipe: use another store, or replace the feature.",
+                )
+            self.remove_feature(name)
+            self._replaced[name] = holders
+        self._drafts[name] = Draft(self._transaction, feature, dict(recipe), fresh=True)
+
+    def put(
+        self,
+        feature: str,
+        scan_id: str,
+        values: ArrayLike,
+        *,
+        input_sha256: str | None,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add or redo one scan's values, unscaled. An array goes to disk at once, so memory stays flat."""
+        self._draft(feature).put(scan_id, values, input_sha256, canonical(provenance or {}))
+
+    def link(
+        self,
+        feature: str,
+        scan_id: str,
+        source: Path,
+        *,
+        sha256: str | None,
+        input_sha256: str | None,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Like `put`, for a `.npy` file that stays where it is. `sha256` is that file's, for `verify`."""
+        self._draft(feature).link(
+            scan_id, source.resolve(), sha256, input_sha256, canonical(provenance or {})
+        )
+
+    def drop(self, feature: str, scan_id: str) -> None:
+        """Delete one scan's values of a feature, if it has any."""
+        if feature in self._drafts:
+            self._draft(feature).drop(scan_id)
+
+    def attach(self, feature: str, role: str, resource: "Resource") -> None:
+        """Keep a feature's "mask", "template", "atlas", "mesh_left" or "mesh_right" in the store.
+
+        An atlas numbers the feature's regions from 1: a NIfTI image, or a (2, vertices) array.
+        """
+        from featurestore.resources import encode
+
+        name, content = encode(self._draft(feature).feature, role, resource)
+        self._transaction.discard(f"{resource_folder(feature)}{role}.")
+        self._transaction.stage(resource_folder(feature) + name, content)
+
+    def set_scans(
+        self,
+        scans: pd.DataFrame,
+        *,
+        qc: pd.DataFrame | None = None,
+        decisions: pd.DataFrame | None = None,
+        complete: bool = True,
+    ) -> None:
+        """Set these scans' rows, and their QC metrics and decisions (any number of rows a scan) if given.
+
+        Other scans keep theirs. If `scans` is the `complete` input, the others get `in_input` False.
+        """
+        scans = tables.typed_scans(tables.with_id_column(scans, "scans"))
+        old = self._frame("scans").assign(in_input=False) if complete else self._frame("scans")
+        self._frames["scans"] = tables.typed_scans(tables.upsert(old, scans, scans["scan_id"]))
+        for name, given in (("qc", qc), ("decisions", decisions)):
+            if given is not None:
+                rows = tables.with_id_column(given, name, unique=name == "qc")
+                replaced = {*scans["scan_id"], *rows["scan_id"]}
+                self._frames[name] = tables.upsert(self._frame(name), rows, replaced)
+
+    def remove(self, scan_ids: Iterable[str]) -> None:
+        """Delete scans altogether: rows, QC and values."""
+        ids, known = {scan_ids} if isinstance(scan_ids, str) else set(scan_ids), self.scans.index
+        if unknown := sorted(ids.difference(known)):
+            raise UsageError(f"The store has no scan '{unknown[0]}'.", suggest(unknown[0], known))
+        for name in COHORT_TABLES:
+            frame = self._frame(name)
+            self._frames[name] = frame[~frame["scan_id"].isin(ids)]
+        for feature in self._drafts:
+            for scan_id in ids.intersection(self.stored(feature)):
+                self.drop(feature, scan_id)
+
+    def remove_feature(self, feature: str) -> None:
+        """Delete a feature with all its values and resources."""
+        self._draft(feature)
+        del self._drafts[feature]
+        for prefix in (table_file, scaled_file, index_file, resource_folder):
+            self._transaction.discard(prefix(feature))
+        self._transaction.supersedes_arrays = True
+
+    def _draft(self, feature: str) -> Draft:
+        if self._transaction and feature not in self._drafts:
+            raise UsageError(f"The store has no feature '{feature}'.", "Call `define` with its recipe first.")
+        return self._drafts[feature]
+
+    def _old_frame(self, name: str) -> pd.DataFrame:
+        old = self._transaction.old
+        if table_file(name) in old.manifest.files:
+            return tables.to_frame(old.checked_table(table_file(name)))
+        empty = pd.DataFrame({"scan_id": pd.Series(dtype="string")})
+        return tables.typed_scans(empty) if name == "scans" else empty
+
+    def _frame(self, name: str) -> pd.DataFrame:
+        return self._frames[name] if name in self._frames else self._old_frame(name)
+
+    def _commit(self) -> None:
+        transaction, scans = self._transaction, self.scans
+        self._refuse_silent_loss(scans)
+        for name in COHORT_TABLES:
+            if name in self._frames or table_file(name) not in transaction.files:
+                table = tables.from_frame(self._frame(name), tables.SCAN_UNITS if name == "scans" else {})
+                _refuse_strangers(table, scans, f"rows of the {name} table")
+                transaction.stage(table_file(name), tables.parquet_bytes(table))
+        old_tiv = self._old_frame("scans").set_index("scan_id")["tiv"] if self._frames else scans["tiv"]
+        tiv_changed = not old_tiv.equals(scans["tiv"].reindex(old_tiv.index))
+        for name, draft in self._drafts.items():
+            if draft.changed:
+                _refuse_strangers(draft.stage_index(), scans, f"values of '{name}'")
+            if draft.feature.kind == "table" and (draft.changed or tiv_changed):
+                draft.stage_values(scans["tiv"])
+        features = {name: draft.feature for name, draft in self._drafts.items()}
+        recipes = {name: draft.recipe for name, draft in self._drafts.items()}
+        transaction.commit(Manifest(features, recipes, transaction.files))
+
+    def _refuse_silent_loss(self, scans: pd.DataFrame) -> None:
+        gone = scans.index[~scans["in_input"].astype(bool)]
+        for name in self._replaced.keys() & self._drafts.keys():
+            held = self._replaced[name].intersection(gone)
+            if lost := sorted(held - self._drafts[name].dropped - self.stored(name).keys()):
+                raise RecipeError(
+                    f"Replacing '{name}' would lose the values of {len(lost)} scan(s) that have gone from "
+                    f"the input and cannot be redone: {', '.join(lost[:5])}.",
+                    "Put them back in the input, or delete them with `brainprep remove OUTPUT --gone`.",
+                )
+
+
+def _refuse_strangers(table: pa.Table, scans: pd.DataFrame, what: str) -> None:
+    ids = tables.ids_of(table)
+    if len(strangers := ids[scans.index.get_indexer(ids) < 0]):
+        raise UsageError(f"'{strangers[0]}' has {what} but no row in the scans table.", "Call `set_scans`.")
