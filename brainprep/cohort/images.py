@@ -1,0 +1,78 @@
+"""The one gate through which a scan's voxels enter brainprep."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from brainprep.cohort import intensities
+from brainprep.cohort.companions import second_inversion
+from brainprep.cohort.geometry import Affine
+from brainprep.cohort.header import ScanHeader, open_image, parse_header, read_header, truncated
+from brainprep.cohort.intensities import Volume
+from brainprep.cohort.names import IMAGE_EXTENSION
+from featurestore.errors import ScanError
+
+__all__ = ["NEEDS_INV2", "ScanHeader", "ScanImage", "read_header", "read_scan"]
+
+NEEDS_INV2 = "Put its second inversion beside it as *_inv-2_MP2RAGE.nii.gz, or give the denoised UNI image."
+
+
+@dataclass(frozen=True)
+class ScanImage:
+    data: Volume  # 3D, finite and not negative, in the file's own axis order
+    affine: Affine  # voxel indices to RAS mm
+    repairs: list[str]
+
+
+def read_scan(path: Path) -> ScanImage:
+    """A NIfTI or MGH file, or the DICOM series that a file belongs to. Raises ScanError with the cause."""
+    image = _read_image(path) if IMAGE_EXTENSION.search(path.name) else _read_series(path)
+    if intensities.has_mp2rage_background(image.data):
+        image = _clean_mp2rage(image, second_inversion(path))
+    intensities.remove_negatives(image.data, image.repairs)
+    intensities.require_contrast(image.data)
+    return image
+
+
+def _read_image(path: Path) -> ScanImage:
+    with open_image(path) as file:
+        header = parse_header(file)
+        file.seek(header.offset)
+        voxels = file.read(header.end - header.offset)
+        if len(voxels) < header.end - header.offset:
+            raise truncated()
+        while file.read(1 << 20):  # gzip verifies its checksum only at the end of the file
+            pass
+    with np.errstate(over="ignore", invalid="ignore"):
+        data = np.frombuffer(voxels, header.dtype).reshape(header.shape, order="F").astype(np.float32)
+        if (header.slope, header.intercept) != (1, 0):
+            data *= header.slope
+            data += header.intercept
+    intensities.zero_non_finite(data, header.repairs)
+    return ScanImage(data, header.affine, header.repairs)
+
+
+def _read_series(path: Path) -> ScanImage:
+    from brainprep.cohort.dicom import converted
+
+    read_header(path)  # refuses an oversized series before dcm2niix loads it
+    with converted(path) as nifti:
+        return _read_image(nifti)
+
+
+def _clean_mp2rage(uniform: ScanImage, inv2_path: Path | None) -> ScanImage:
+    cause = "The background is bright noise, as in an MP2RAGE UNI image"
+    if inv2_path is None:
+        raise ScanError(f"{cause}.", NEEDS_INV2)
+    try:
+        inv2 = _read_image(inv2_path)
+        intensities.require_contrast(inv2.data)
+    except ScanError as error:
+        raise ScanError(f"{cause}, and {inv2_path.name} is unusable. {error.message}", error.hint) from None
+    if inv2.data.shape != uniform.data.shape or not np.allclose(inv2.affine, uniform.affine, atol=0.01):
+        raise ScanError(f"{cause}, and {inv2_path.name} lies on another grid.", NEEDS_INV2)
+    data = intensities.suppress_mp2rage_background(uniform.data, inv2.data)
+    return ScanImage(
+        data, uniform.affine, [*uniform.repairs, "Suppressed MP2RAGE background noise with INV2."]
+    )

@@ -1,0 +1,109 @@
+"""A cohort: the scans in INPUT, what the tables say about each, and what is wrong."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from brainprep.cohort.find import TABLE_SUFFIXES, find_scans, is_table
+from brainprep.cohort.header import require_content
+from brainprep.cohort.listing import listed_rows
+from brainprep.cohort.names import Scan
+from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, STANDARD, join_rows, read_participants, tidy
+from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.cohort.sites import with_sites
+from featurestore.errors import ScanError, UsageError
+from featurestore.tabular import read_sheet
+
+
+@dataclass(frozen=True)
+class Cohort:
+    scans: list[Scan]
+    table: pd.DataFrame  # by scan_id: participant_id, session, age, sex, site, then the other columns
+    problems: list[Problem]
+
+
+def load_cohort(input: Path, participants: Path | None = None, labels: Sequence[str] = ()) -> Cohort:
+    """Find the scans and give each its row. No image is opened. Unusable input raises UsageError."""
+    input = Path(os.path.normpath(input.absolute()))
+    problems: list[Problem] = []
+    scans = find_scans(input, labels, problems.append)
+    for scan in scans:
+        try:
+            require_content(scan.path)
+        except ScanError as error:
+            problems.append(Problem("error", scan.scan_id, error.message, error.hint))
+    root = input if input.is_dir() else input.parent
+    table = _describe(scans, input, participants or _own_table(input), problems.append)
+    table = with_sites(table, scans, root, problems.append)
+    if labels:
+        chosen = {None, *table.index, *table["participant_id"]}
+        problems = [problem for problem in problems if problem.scan in chosen]
+    return Cohort(scans, table, list(dict.fromkeys(problems)))
+
+
+def _own_table(input: Path) -> Path | None:
+    names = [f"participants{suffix}" for suffix in TABLE_SUFFIXES]
+    found = {path.name.lower(): path for path in input.glob("[Pp]articipants.*")}
+    return next((found[name] for name in names if name in found), None)
+
+
+def _describe(scans: list[Scan], input: Path, participants: Path | None, report: Report) -> pd.DataFrame:
+    """One row a scan. Where tables overlap, the one nearer to the scan wins: its session's over its person's."""
+    keys = pd.DataFrame(
+        [(scan.participant_id, scan.session) for scan in scans],
+        index=pd.Index([scan.scan_id for scan in scans], name="scan_id"),
+        columns=KEYS,
+        dtype="str",
+    )
+    table = keys.assign(age=float("nan"), sex=None, site=None).astype({"sex": "str", "site": "str"})
+    if participants:
+        table = join_rows(keys, read_participants(participants, report), report)
+    own = listed_rows(input, ignore) if is_table(input) else _session_rows(input, keys, report)
+    if len(own):
+        nearer = join_rows(
+            keys, tidy(own, input if is_table(input) else input / "sessions.tsv", report), ignore
+        )
+        order = list(dict.fromkeys([*STANDARD, *table.columns, *nearer.columns]))
+        table = pd.DataFrame({name: _overlay(nearer.get(name), table.get(name)) for name in order})
+    _report_ages(table, report)
+    return table
+
+
+def _overlay(top: pd.Series | None, bottom: pd.Series | None) -> pd.Series:
+    if top is None or bottom is None:
+        return bottom if top is None else top
+    if top.dtype != bottom.dtype:
+        top, bottom = top.astype("str"), bottom.astype("str")
+    return top.fillna(bottom)
+
+
+def _session_rows(root: Path, keys: pd.DataFrame, report: Report) -> pd.DataFrame:
+    """The rows of BIDS's sessions.tsv and sub-X/sub-X_sessions.tsv, as text."""
+    people = keys["participant_id"][keys["session"].notna()].unique()
+    files = [({}, root / "sessions.tsv")]
+    files += [({"participant_id": person}, root / f"{person}/{person}_sessions.tsv") for person in people]
+    records = []
+    for known, path in files:
+        if not os.path.lexists(path):
+            continue
+        try:
+            columns, rows = read_sheet(path, SESSION_COLUMNS)
+        except UsageError as error:
+            report(Problem("warning", known.get("participant_id"), error.message, error.hint))
+            continue
+        records += [dict(zip(columns, row, strict=True)) | known for row in rows.values()]
+    return pd.DataFrame(records, dtype="str")
+
+
+def _report_ages(table: pd.DataFrame, report: Report) -> None:
+    if table["age"].isna().all():
+        fix = "To train an age model, give a participants table with columns participant_id and age."
+        report(Problem("note", None, "No scan has an age.", fix))
+        return
+    distinct = table.dropna(subset="age").groupby("participant_id")[["session", "age"]].nunique()
+    for person in distinct.index[(distinct["session"] > 1) & (distinct["age"] == 1)]:
+        fix = "If they are far apart, give a row for each session."
+        report(Problem("note", person, "All of this person's sessions have the same age.", fix))

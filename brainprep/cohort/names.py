@@ -1,0 +1,143 @@
+"""From file names and typed ids to BIDS entities. An id depends on the scan's own path alone."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+IMAGE_EXTENSION = re.compile(r"\.(nii|nii\.gz|mgz|mgh)$", re.IGNORECASE)
+T1_WORDS = frozenset({"t1", "t1w", "mprage", "spgr", "fspgr", "mp2rage", "unit1", "uni"})
+
+_GENERIC_WORDS = T1_WORDS | {
+    *("anat", "anatomy", "anatomical", "struct", "structural", "highres", "mri", "orig", "raw", "head"),
+    *("nifti", "nii", "dicom", "image", "images", "img", "scan", "scans", "brain", "defaced", "anonymized"),
+    *("3d", "sag"),
+}
+_OTHER_IMAGE = re.compile(
+    r"t2w?|t2starw?|pdw?|flair|bold|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
+    r"|localizer|scout|(brain)?mask|labels?|[da]?seg|segmentation|probseg|aparc|ribbon|wmparc"
+)
+_SESSION_FOLDER = re.compile(
+    r"(ses|session|visit|tp|timepoint|wave)[-_ ]?\d+|baseline|follow[-_ ]?up\d*", re.I
+)
+_WORD = re.compile(r"[^\W_]+")
+_ENTITY = re.compile(r"([a-z]+)-(.+)")
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Scan:
+    """One T1-weighted scan. For DICOM, `path` is the first file of the series."""
+
+    scan_id: str
+    participant_id: str
+    session: str | None
+    path: Path
+
+    @classmethod
+    def of(cls, entities: Mapping[str, str], path: Path) -> "Scan":
+        ordered = {key: entities[key] for key in ("sub", "ses") if key in entities} | dict(entities)
+        scan_id = "_".join(f"{key}-{value}" for key, value in ordered.items())
+        return cls(scan_id, f"sub-{entities['sub']}", entities.get("ses"), path)
+
+
+def label(text: str) -> str:
+    """ASCII letters and digits only. Accents go, and letters of other scripts become their code points."""
+    if text.isascii() and text.isalnum():
+        return text
+    kept = filter(str.isalnum, unicodedata.normalize("NFKD", text))
+    return "".join(letter if letter.isascii() else f"u{ord(letter):x}" for letter in kept)
+
+
+def stem(name: str) -> str:
+    return IMAGE_EXTENSION.sub("", name)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text))
+
+
+def name_entities(name: str) -> dict[str, str]:
+    """`sub-01_run-2_T1w.nii` gives sub 01 and run 2; `Zoë 7_T1.nii` gives sub Zoe7."""
+    first, *parts = re.sub(r"^sub[-_ ]", "", stem(name), flags=re.IGNORECASE).split("_")
+    is_bids = name[:4].lower() == "sub-"
+    key, found = "sub", {"sub": first}
+    for part in parts:
+        entity = _ENTITY.fullmatch(part)
+        if entity and entity[1] not in found and (is_bids or entity[1] in ("ses", "run", "acq")):
+            key, found[entity[1]] = entity[1], entity[2]
+        elif part.lower() not in T1_WORDS:
+            found[key] += f" {part}"
+    if not is_bids:
+        found["sub"] = "".join(w for w in _words(found["sub"]) if w.lower() not in T1_WORDS) or first
+    return {key: label(value) or "x" for key, value in found.items()}
+
+
+def folder_entities(folders: Iterable[str]) -> dict[str, str]:
+    """The participant and session that `sub-X` and `ses-Y` folders name."""
+    return {f[:3]: value for f in folders if f.startswith(("sub-", "ses-")) and (value := label(f[4:]))}
+
+
+def path_entities(folders: Sequence[str], name: str) -> dict[str, str]:
+    """The entities of a file that lies under `folders`. Behind a name like `T1.nii`, a folder is the person."""
+    inherited, own = folder_entities(folders), name_entities(name)
+    if name[:4].lower() == "sub-":
+        return inherited | own
+    visits = [folder for folder in folders if _SESSION_FOLDER.fullmatch(folder)]
+    if visits:
+        inherited.setdefault("ses", label(visits[-1]))
+    if _is_generic(stem(name)):
+        people = [f for f in folders if not (_is_generic(f) or f in visits or f.startswith("ses-"))]
+        return (name_entities(people[-1]) if people else own) | inherited
+    if inherited.get("sub", own["sub"]) != own["sub"]:
+        return own | inherited | {"acq": own["sub"] + own.get("acq", "")}
+    return inherited | own
+
+
+def _is_generic(text: str) -> bool:
+    return all(word.lower() in _GENERIC_WORDS for word in _words(text))
+
+
+def names_other_image(name: str) -> bool:
+    """Whether a free-form file name says that it is a mask, a label map or another contrast."""
+    words = [word.lower() for word in _words(stem(name))]
+    if not T1_WORDS.isdisjoint(words):
+        # Before the T1 word stands the person's id, which may be anything: PD_012_T1.nii is a patient.
+        first = next(i for i, word in enumerate(words) if word in T1_WORDS)
+        words = words[first:]
+    elif words[1:] and words[0] in ("pd", "ct") and words[1].isdigit():
+        words = words[1:]
+    return any(map(_OTHER_IMAGE.fullmatch, words))
+
+
+def typed_entities(text: str) -> dict[str, str]:
+    """The entities of an id as it stands in a table or on a command line: `7`, `7.0`, `sub-07_ses-a`."""
+    return name_entities(re.sub(r"^(\d+)[.,]0$", r"\1", text.strip()))
+
+
+def session_label(text: str) -> str:
+    return label(re.sub(r"^ses-|(?<=\d)[.,]0$", "", text.strip(), flags=re.IGNORECASE))
+
+
+def match_labels(wanted: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Pair each wanted id with a known one: the same, or the only one that differs just in spelling.
+
+    Spelling is letter case, leading zeros, and a prefix such as `sub`. Where two ids on either side
+    differ only in that (`sub-1` and `sub-01`), they pair with their exact match alone.
+    """
+    wanted, known = set(wanted), set(known)
+    pairs = {name: name for name in wanted & known}
+    if len(pairs) < len(wanted):
+        ours, theirs = _by_spelling(wanted), _by_spelling(known)
+        for key in ours.keys() & theirs.keys():
+            if len(ours[key]) == len(theirs[key]) == 1:
+                pairs[ours[key][0]] = theirs[key][0]
+    return pairs
+
+
+def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        bare = re.sub(r"^(sub-)?(subject|subj|sub|session|ses)?", "", name.lower())
+        groups.setdefault(re.sub(r"(?<!\d)0+(?=\d)", "", bare), []).append(name)
+    return groups

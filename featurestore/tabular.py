@@ -1,0 +1,221 @@
+"""Tables as people save them: any separator, Excel, a title above the header, decimal commas.
+
+`read_table` gives text, so that ids keep their leading zeros; `with_numbers` then types the columns.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
+
+from featurestore.errors import UsageError
+
+ID_COLUMNS = (
+    *("participant_id", "participant", "subject_id", "subject", "sub_id", "subj_id", "subj", "sub"),
+    *("patient_id", "patient", "id"),
+)
+MAX_BYTES = 1_000_000_000
+
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+_SEPARATORS = "\t;,| "  # Rarest in ordinary text first: the earlier one wins a tie.
+_HEADER_WITHIN_ROWS = 50
+_MISSING = {"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "<na>", "-", "--", "\N{EM DASH}", ".", "?"}
+
+_GROUPS = r"[1-9]\d{0,2}(?:[%s' \xa0\u202f]\d{3})+"
+_WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|{_GROUPS % ','})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
+_WITH_COMMA = re.compile(rf"[+-]?(?:\d+|{_GROUPS % '.'})(?:,\d+)?(?:[eE][+-]?\d+)?")
+_CODE = re.compile(r"0\d+|\d{16,}")  # As a number it would lose its zeros or its last digits.
+
+Row = tuple[int, list[str]]
+
+
+class Sheet(NamedTuple):
+    columns: list[str]
+    rows: dict[int, list[str | None]]  # by line number
+
+
+@lru_cache(maxsize=4096)
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
+    """The column called by the earliest of `names`, whatever its letter case, spaces and punctuation."""
+    known = {_bare(column): column for column in reversed(list(columns))}
+    return next((known[name] for name in map(_bare, names) if name in known), None)
+
+
+def read_table(path: Path, key: Sequence[str] = ID_COLUMNS) -> pd.DataFrame:
+    """A TSV, CSV or Excel table as text, indexed by line number. Empty and `n/a` cells are missing.
+
+    The header is the first row that holds one of the names in `key`, or else the first full row.
+    A second column called `x` becomes `x.2`.
+    """
+    columns, rows = read_sheet(path, key)
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype="str")
+
+
+def read_sheet(path: Path, key: Sequence[str] = ID_COLUMNS) -> Sheet:
+    """`read_table` as plain lists, for when there are thousands of small tables."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is over {MAX_BYTES / 1e9:g} GB.", "Is it the right file?")
+        rows = _workbook_rows(path, key) if path.suffix.lower() in _WORKBOOKS else _text_rows(path, key)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as 'CSV UTF-8' or as .xlsx.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read the table {path}: {error.strerror or error}.") from None
+    except CalamineError as error:
+        raise UsageError(f"Cannot read the workbook {path}: {error}.", "Save it again as .xlsx.") from None
+    if not rows:
+        raise UsageError(f"The table {path} is empty.")
+    start = _named_header(rows, key)
+    return _sheet(path, rows[_first_full_row(rows) if start is None else start :])
+
+
+def _filled(rows: Iterable[tuple[int, Iterable[str]]]) -> Iterable[Row]:
+    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    return (row for row in stripped if any(row[1]))
+
+
+def _workbook_rows(path: Path, key: Sequence[str]) -> list[Row]:
+    """The first sheet that names a key column, or else the first that is not empty."""
+    first: list[Row] = []
+    with CalamineWorkbook.from_path(path) as workbook:
+        for name in workbook.sheet_names:
+            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = list(_filled(enumerate((map(_cell_text, row) for row in cells), 1)))
+            if _named_header(rows, key) is not None:
+                return rows
+            first = first or rows
+    return first
+
+
+def _cell_text(cell: object) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _text_rows(path: Path, key: Sequence[str]) -> list[Row]:
+    text = path.read_text(encoding="utf-8-sig")
+    top = list(islice(filter(str.strip, io.StringIO(text)), _HEADER_WITHIN_ROWS))
+    present = [mark for mark in _SEPARATORS if any(mark in line for line in top)] or ["\t"]
+    reader = csv.reader(())
+    try:
+        separator = max(present, key=lambda mark: _fit(top, mark, key)) if present[1:] else present[0]
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        return list(_filled((reader.line_num, cells) for cells in reader))
+    except csv.Error as error:
+        raise UsageError(
+            f"Cannot read {path} at line {reader.line_num}: {error}.",
+            "Look for an unmatched quote on or above that line.",
+        ) from None
+
+
+def _fit(lines: list[str], separator: str, key: Sequence[str]) -> tuple[bool, bool, int]:
+    """How well a separator explains a table: it sets a key column apart, and gives rows of one width."""
+    rows = list(_filled(enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True))))
+    start = _named_header(rows, key)
+    widths = Counter(len(cells) for _, cells in rows[start:] if len(cells) > 1)
+    return start is not None, bool(widths) and separator != " ", max(widths.values(), default=0)
+
+
+def _named_header(rows: list[Row], key: Sequence[str]) -> int | None:
+    """The fullest of the top rows that name a key column: a title may name one too."""
+    top = [cells for _, cells in rows[:_HEADER_WITHIN_ROWS]]
+    names = set(map(_bare, key))
+    named = [i for i, cells in enumerate(top) if any(c[:1].isalpha() and _bare(c) in names for c in cells)]
+    return max(named, key=lambda i: sum(map(bool, top[i])), default=None)
+
+
+def _first_full_row(rows: list[Row]) -> int:
+    counts = [1 + sum(map(bool, cells[1:])) for _, cells in rows[:_HEADER_WITHIN_ROWS]]
+    usual = Counter(reversed(counts)).most_common(1)[0][0]
+    return next(i for i, filled in enumerate(counts) if filled >= usual)
+
+
+def _sheet(path: Path, rows: list[Row]) -> Sheet:
+    (_, header), *body = rows
+    width = len(header)
+    body = [(line, cells + [""] * (width - len(cells))) for line, cells in body if cells != header]
+    for line, cells in body:
+        if any(cells[width:]):
+            raise UsageError(
+                f"Line {line} of {path} has {len(cells)} cells, but the header has {width}.",
+                "Put quotes around values that hold the separator, such as a decimal comma.",
+            )
+    used = [i for i, name in enumerate(header) if name or any(cells[i] for _, cells in body)]
+    columns = _distinct(" ".join(header[i].split()) or f"column_{i + 1}" for i in used)
+    values = {
+        line: [None if cells[i].lower() in _MISSING else cells[i] for i in used] for line, cells in body
+    }
+    return Sheet(columns, values)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    columns: dict[str, None] = {}
+    for name in names:
+        numbered = chain([name], (f"{name}.{n}" for n in count(2)))
+        columns[next(option for option in numbered if option not in columns)] = None
+    return list(columns)
+
+
+def with_numbers(table: pd.DataFrame, keep: Collection[str] = ()) -> pd.DataFrame:
+    """The table with each column that holds only numbers as float64, other than those in `keep`.
+
+    `1,234` and `1.234` are read by the decimal mark that the rest of the column, or else of the table,
+    shows. If nothing shows it, a point is a decimal mark and a comma is an error.
+    """
+    cells = {name: table[name].tolist() for name in table.columns if name not in keep}
+    marks = {name: found for name, column in cells.items() if (found := _decimal_marks(column)) is not None}
+    everywhere = set().union(*marks.values())
+    typed = {name: _numbers(name, table.index, cells[name], marks[name] or everywhere) for name in marks}
+    return pd.DataFrame({name: typed.get(name, table[name]) for name in table.columns}, index=table.index)
+
+
+def _decimal_marks(column: list[object]) -> set[str] | None:
+    """The decimal marks that a column's cells prove; None if it is not a column of numbers."""
+    marks = set()
+    for cell in {cell for cell in column if isinstance(cell, str)}:
+        cell = cell.replace("\N{MINUS SIGN}", "-")
+        point, comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
+        if not (point or comma) or _CODE.fullmatch(cell):
+            return None
+        if not (point and comma):
+            marks.add("." if point else ",")
+    return marks
+
+
+def _numbers(name: str, lines: pd.Index, column: list[object], marks: set[str]) -> pd.Series:
+    values = []
+    for line, cell in zip(lines, column, strict=True):
+        value = _number(cell, marks) if isinstance(cell, str) else cell
+        if value is None and cell is not None:
+            raise UsageError(
+                f"'{cell}' (column '{name}', line {line}) may have a decimal mark or a thousands separator.",
+                "Save the numbers with decimal points and no thousands separators.",
+            )
+        values.append(value)
+    return pd.Series(values, index=lines, dtype="float64")
+
+
+def _number(cell: str, marks: set[str]) -> float | None:
+    if "," not in marks and cell.replace(".", "", 1).isdecimal():
+        return float(cell)
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    readings = {
+        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
+        for mark, pattern in ((".", _WITH_POINT), (",", _WITH_COMMA))
+        if pattern.fullmatch(cell)
+    }
+    values = set(readings.values())
+    if len(values) > 1:
+        values = {readings[mark] for mark in marks or ([] if "," in cell else ["."])}
+    return values.pop() if len(values) == 1 else None
