@@ -3,26 +3,17 @@
 import io
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from featurestore.errors import UsageError, suggest
 from featurestore.manifest import DamagedStoreError
+from featurestore.names import positions
 from featurestore.schema import Feature
 from featurestore.snapshot import Lease
-
-
-def positions(known: pd.Index, wanted: Sequence[str] | pd.Index, what: str = "scan") -> np.ndarray:
-    """Where each wanted name is in `known`."""
-    found: np.ndarray = known.get_indexer(pd.Index(wanted))
-    if (found < 0).any():
-        name = str(wanted[int(found.argmin())])
-        raise UsageError(f"There is no {what} '{name}' here.", suggest(name, known))
-    return found
 
 
 class LazyArray:

@@ -98,10 +98,8 @@ class Draft:
             self.transaction.stage(scaled_file(feature.name), tables.parquet_bytes(scaled))
 
     def _shaped(self, scan_id: str, values: np.ndarray) -> np.ndarray:
-        """Axes of length 1 may be absent or extra, and a table's row may be flat; nothing else is reshaped."""
         shape = self.feature.shape
-        flat_row = self.feature.kind == "table" and values.shape == (len(self.feature.columns),)
-        if not flat_row and values.squeeze().shape != tuple(n for n in shape if n != 1):
+        if not self.feature.fits(values.shape):
             raise UsageError(f"'{self.feature.name}' of {scan_id} has the shape {values.shape}, not {shape}.")
         return values.reshape(shape)
 

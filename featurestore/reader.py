@@ -3,26 +3,27 @@
 import copy
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from featurestore import tables
-from featurestore.arrays import LazyArray, positions
+from featurestore import matrices, summary, tables
+from featurestore.arrays import LazyArray
+from featurestore.dataset import ScanDataset
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, Recipe, locate
+from featurestore.names import check_choice, listed, positions
 from featurestore.schema import Feature
 from featurestore.snapshot import Lease, Snapshot, index_file, scaled_file, table_file
-from featurestore.tiv import TivRegression
+from featurestore.tiv import TivMethod, TivRegression, check_method
 
 if TYPE_CHECKING:
     import nibabel as nib
+    from nilearn.surface import SurfaceImage
 
     from featurestore.resources import Resource
-
-TIV_METHODS = ("proportion", "raw", "regression")
 
 
 class Store:
@@ -40,18 +41,24 @@ class Store:
         include: Literal["passed", "all"] = "passed",
         features: str | Iterable[str] | None = None,
     ) -> None:
-        _check_choice("include", include, ("passed", "all"))
+        check_choice("include", include, ("passed", "all"))
         self.path = locate(path)
         self._lease = Lease(self.path)
         self._snapshot = Snapshot(self.path)
         self._all = self._scans = self._frame("scans").set_index("scan_id")
-        wanted = [self.feature(name) for name in _listed(() if features is None else features)]
+        wanted = [self.feature(name) for name in listed(() if features is None else features)]
         if include == "passed":
             passed = [self._passed(feature) for feature in wanted] or [self._all["qc_pass"]]
             self._scans = self._all[np.all(passed, axis=0)]
 
     def __len__(self) -> int:
         return len(self._scans)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self, len(self._all))
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self, len(self._all))
 
     @property
     def digest(self) -> str:
@@ -105,7 +112,7 @@ class Store:
             scans = scans.iloc[self._positions(ids)]
         if split is not None:
             positions(scans.columns, ["split"], "column")
-            _check_choice("split", split, self._all["split"].dropna().unique().astype(str).tolist())
+            check_choice("split", split, self._all["split"].dropna().unique().astype(str).tolist())
             scans = scans[scans["split"].astype("string").isin([split])]
         if query is not None:
             try:
@@ -113,15 +120,13 @@ class Store:
             except pd.errors.UndefinedVariableError as error:
                 hint = suggest(str(error).split("'")[1], scans.columns)
                 raise UsageError(f"In the query {query!r}, {error}.", hint) from None
-        selection = copy.copy(self)
-        selection._scans = scans
-        return selection
+        return self._showing(scans)
 
     def table(
         self,
         feature: str,
         *,
-        tiv: Literal["proportion", "raw", "regression"] = "proportion",
+        tiv: TivMethod = "proportion",
         columns: str | Iterable[str] | None = None,
         fit_on: "Store | Iterable[str] | None" = None,
     ) -> pd.DataFrame:
@@ -131,14 +136,12 @@ class Store:
         trend with TIV, as fitted on the scans `fit_on` (a selection or ids, which need not be among these).
         """
         spec = self.feature(feature)
-        _check_choice("tiv", tiv, TIV_METHODS)
+        check_method(tiv, fit_on)
         if spec.kind != "table":
             raise UsageError(f"'{feature}' is a {spec.kind}, not a table.", "Use `array` or `matrix`.")
-        if (tiv == "regression") != (fit_on is not None):
-            raise UsageError('tiv="regression" and `fit_on`, the training scans, go together.')
         names = pd.Index(spec.columns)
         if columns is not None:
-            names = names[positions(names, _listed(columns), "column")]
+            names = names[positions(names, listed(columns), "column")]
         volumes = names.intersection(spec.volume_columns)
         scaled = tiv == "proportion" and len(volumes)
         stored = self._snapshot.table((scaled_file if scaled else table_file)(feature), ["scan_id", *names])
@@ -150,8 +153,7 @@ class Store:
             self._warn_of_missing_tiv(feature)
         if fit_on is None or not len(volumes):
             return rows(self._scans.index)
-        training = fit_on._scans.index if isinstance(fit_on, Store) else _listed(fit_on)
-        training = self._all.index[positions(self._all.index, training)]
+        training = self._training(fit_on)._scans.index
         regression = TivRegression.fit(rows(training)[volumes], self._all["tiv"])
         return regression.apply(rows(self._scans.index), self._all["tiv"])
 
@@ -162,6 +164,38 @@ class Store:
             return self.table(feature, tiv="raw").to_numpy(copy=True).reshape(len(self), *spec.shape)
         files = self._index(feature, ["scan_id", "file"])["file"].fillna("").to_numpy()
         return LazyArray(self.path, spec, self._scans.index, files, self._lease)
+
+    def matrix(
+        self,
+        feature: str,
+        *,
+        mask: Any = None,
+        tiv: TivMethod | None = None,
+        fit_on: "Store | Iterable[str] | None" = None,
+    ) -> np.ndarray:
+        """(scans, values) in memory, for scikit-learn: voxels or vertices in the mask, channel by channel.
+
+        Label channels are left out. As in `table` and `array`, only a table is adjusted unless `tiv` is given.
+        """
+        if self.feature(feature).kind == "table":
+            if mask is not None:
+                raise UsageError(f"'{feature}' is a table, so it takes no mask.", "Use `table(columns=...)`.")
+            return self.table(feature, tiv=tiv or "proportion", fit_on=fit_on).to_numpy(copy=True)
+        check_method(tiv := tiv or "raw", fit_on)
+        if tiv != "raw":
+            self._warn_of_missing_tiv(feature)
+        training = None if fit_on is None else self._training(fit_on)
+        return matrices.adjusted(self, feature, self.mask(feature, mask), tiv, training)
+
+    def dataset(
+        self,
+        features: str | Sequence[str],
+        target: str | Sequence[str] | None = None,
+        *,
+        transform: Callable[[Any], Any] | None = None,
+    ) -> ScanDataset:
+        """Samples for a PyTorch `DataLoader`. `target` names columns of `scans`."""
+        return ScanDataset(self, features, target, transform, self._all)
 
     def resource(self, feature: str, role: str) -> "Resource":
         """The feature's "mask", "template", "atlas", "mesh_left" or "mesh_right"."""
@@ -178,14 +212,15 @@ class Store:
         """The roles of the resources that the store has for a feature."""
         return list(self._snapshot.resources(self.feature(feature).name))
 
-    def mask(self, feature: str) -> np.ndarray:
-        """Which voxels or vertices count, without the channel axis: all, if the store has no mask."""
+    def mask(self, feature: str, custom: Any = None) -> np.ndarray:
+        """Which voxels or vertices count: the `custom` array or image, else the store's mask, else all."""
         from featurestore.resources import on_grid
 
         spec = self.feature(feature)
-        if "mask" not in self.resources(feature):
+        if custom is None and "mask" not in self.resources(feature):
             return np.ones(spec.shape[1:], bool)
-        return np.ascontiguousarray(on_grid(self.resource(feature, "mask"), spec) > 0)
+        chosen = self.resource(feature, "mask") if custom is None else custom
+        return np.ascontiguousarray(on_grid(chosen, spec) > 0)
 
     def image(self, feature: str, scan_id: str) -> "nib.Nifti1Image":
         """One scan as a nibabel image, ready for nilearn."""
@@ -193,6 +228,42 @@ class Store:
 
         grid = self.feature(feature).grid
         return nifti(self._one(feature, scan_id)[0], grid)
+
+    def surface(
+        self, feature: str, scan_id: str, measure: str = "thickness", *, mesh: Any = None
+    ) -> "SurfaceImage":
+        """One measure of one scan on both hemispheres, ready for nilearn."""
+        from featurestore import brain
+
+        return brain.scan_surface(self, feature, self._one(feature, scan_id), measure, mesh)
+
+    def to_image(
+        self, feature: str, values: Any, *, measure: str | None = None, mask: Any = None
+    ) -> "nib.Nifti1Image":
+        """Put values back in the brain: one for each column of `matrix`, or for some regions, by name."""
+        from featurestore import brain
+
+        return brain.to_image(self, feature, values, measure, mask)
+
+    def to_surface(
+        self, feature: str, values: Any, *, measure: str | None = None, mask: Any = None, mesh: Any = None
+    ) -> "SurfaceImage":
+        """Like `to_image`, for vertices and cortical regions."""
+        from featurestore import brain
+
+        return brain.to_surface(self, feature, values, measure, mask, mesh)
+
+    def _showing(self, scans: pd.DataFrame) -> Self:
+        selection = copy.copy(self)
+        selection._scans = scans
+        return selection
+
+    def _training(self, fit_on: "Store | Iterable[str]") -> Self:
+        if isinstance(fit_on, Store) and fit_on.path != self.path:
+            raise UsageError("`fit_on` is another store.", "Merge the two, or use `tiv.TivRegression`.")
+        return self._showing(self._all).select(
+            ids=fit_on.scans.index if isinstance(fit_on, Store) else fit_on
+        )
 
     def _one(self, feature: str, scan_id: str) -> np.ndarray:
         scan = self.select(ids=scan_id)
@@ -213,7 +284,7 @@ class Store:
         return verdict.astype(bool) & self.has(feature.name)
 
     def _positions(self, ids: Iterable[str]) -> np.ndarray:
-        wanted = pd.Index(_listed(ids))
+        wanted = pd.Index(listed(ids))
         left_out = wanted[(self._scans.index.get_indexer(wanted) < 0) & wanted.isin(self._all.index)]
         if len(left_out):
             raise UsageError(
@@ -229,12 +300,3 @@ class Store:
         if unknown.any() and (count := int((unknown & self.has(feature)).sum())):
             message = f'{count} scan(s) have no TIV, so their adjusted volumes are NaN; tiv="raw" has them.'
             warnings.warn(message, stacklevel=3)
-
-
-def _listed(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise UsageError(f"`{option}` cannot be {value!r}.", suggest(str(value), choices))

@@ -12,7 +12,7 @@ from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 from featurestore.neuromorphometrics import REGIONS, VBM_ROI_NAMES
 
-VOLUME_UNITS = ("ml", "mm^3")
+VOLUME_UNITS = ("ml", "mm^3", "ml/ml")  # the last is a modulated map: tissue in the head per template volume
 LABEL_UNIT = "label"
 COHORT_TABLES = ("scans", "qc", "decisions")
 
@@ -76,6 +76,11 @@ class Feature:
     def from_json(cls, fields: dict[str, Any]) -> Self:
         return cls(**{key: _frozen(fields[key]) for key in cls.__dataclass_fields__})
 
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Axes of length 1 may be absent or extra, and a table's row may be flat; nothing is transposed."""
+        flat_row = self.kind == "table" and shape == (len(self.columns),)
+        return flat_row or [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+
     @property
     def grid(self) -> Grid:
         if self.kind != "volume":
@@ -91,6 +96,11 @@ class Feature:
     def label_channels(self) -> tuple[int, ...]:
         """Positions of the channels that hold labels, which are never interpolated or standardised."""
         return tuple(i for i, unit in enumerate(self.units) if unit == LABEL_UNIT)
+
+    @property
+    def measure_channels(self) -> tuple[int, ...]:
+        """Positions of the other channels."""
+        return tuple(i for i in range(self.shape[0]) if i not in self.label_channels)
 
 
 def _frozen(value: Any) -> Any:
@@ -126,7 +136,7 @@ FEATURES = {
     feature.name: feature
     for feature in (
         Feature.volume("quasiraw", QUASIRAW_GRID, "T1w", stream="quasiraw"),
-        Feature.volume("vbm", VBM_GRID, "GM", "1", stream="vbm"),
+        Feature.volume("vbm", VBM_GRID, "GM", "ml/ml", stream="vbm"),
         _vbm_roi(tuple(region.name for region in REGIONS), VBM_ROI_NAMES),
         _cortical("desikan_roi", cortex.DESIKAN),
         _cortical("destrieux_roi", cortex.DESTRIEUX),

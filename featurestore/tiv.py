@@ -1,14 +1,22 @@
 """Adjusting volumes for head size. Nothing but a volume is ever adjusted."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 from featurestore.errors import UsageError
+from featurestore.names import check_choice, positions
 
 REFERENCE_TIV_ML = 1500.0
+TivMethod = Literal["proportion", "raw", "regression"]
+
+
+def check_method(method: str, fit_on: object) -> None:
+    check_choice("tiv", method, get_args(TivMethod))
+    if (method == "regression") != (fit_on is not None):
+        raise UsageError('tiv="regression" and `fit_on`, the training scans, go together.')
 
 
 def scale_factors(tiv_ml: pd.Series) -> np.ndarray:
@@ -44,8 +52,6 @@ class TivRegression:
     def apply(self, table: pd.DataFrame, tiv_ml: pd.Series) -> pd.DataFrame:
         """`table` with the fitted columns adjusted, and the others as they were."""
         excess = _usable(tiv_ml.loc[table.index]) - self.mean_tiv_ml
-        adjusted = table.to_numpy(copy=True)
-        adjusted[:, [table.columns.get_loc(name) for name in self.slopes.index]] -= np.outer(
-            excess, self.slopes
-        )
+        adjusted = table.to_numpy(np.result_type(np.float32, *set(table.dtypes)), copy=True)
+        adjusted[:, positions(table.columns, self.slopes.index, "column")] -= np.outer(excess, self.slopes)
         return pd.DataFrame(adjusted, table.index, table.columns)

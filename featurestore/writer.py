@@ -1,5 +1,6 @@
 """Changing a store, in one atomic update."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -70,6 +71,18 @@ class Writer:
         """The scans table as it stands in this update."""
         return self._frame("scans").set_index("scan_id")
 
+    @property
+    def qc(self) -> pd.DataFrame:
+        return self._frame("qc").set_index("scan_id")
+
+    @property
+    def decisions(self) -> pd.DataFrame:
+        return self._frame("decisions").copy()
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return {name: draft.feature for name, draft in self._drafts.items()}
+
     def recipe(self, feature: str) -> Recipe | None:
         """The feature's recipe, or None if the store does not have the feature."""
         return self._drafts[feature].recipe if feature in self._drafts else None
@@ -95,7 +108,8 @@ class Writer:
         if old := self._drafts.get(name):
             if (old.feature, old.recipe) == (feature, recipe):
                 return
-            if (holders := set(self.stored(name))) and not replace:
+            holders = set(self.stored(name))
+            if (holders or old.fresh) and not replace:
                 changes = [
                     *differences(old.recipe, recipe),
                     *differences(asdict(old.feature), asdict(feature)),
@@ -105,7 +119,7 @@ class Writer:
                     "One feature has one recipe: use another store, or replace the feature.",
                 )
             self.remove_feature(name)
-            self._replaced[name] = holders
+            self._replaced.setdefault(name, holders)
         self._drafts[name] = Draft(self._transaction, feature, dict(recipe), fresh=True)
 
     def put(
@@ -140,14 +154,18 @@ class Writer:
         if feature in self._drafts:
             self._draft(feature).drop(scan_id)
 
-    def attach(self, feature: str, role: str, resource: "Resource") -> None:
+    def attach(self, feature: str, role: str, resource: "Resource", *, overwrite: bool = True) -> None:
         """Keep a feature's "mask", "template", "atlas", "mesh_left" or "mesh_right" in the store.
 
         An atlas numbers the feature's regions from 1: a NIfTI image, or a (2, vertices) array.
+        Without `overwrite`, a resource that differs from the one already there is refused.
         """
         from featurestore.resources import encode
 
         name, content = encode(self._draft(feature).feature, role, resource)
+        held = self._transaction.files.get(resource_folder(feature) + name)
+        if not overwrite and held not in (None, hashlib.sha256(content).hexdigest()):
+            raise RecipeError(f"The store's '{feature}' has another {role}.")
         self._transaction.discard(f"{resource_folder(feature)}{role}.")
         self._transaction.stage(resource_folder(feature) + name, content)
 
@@ -222,9 +240,8 @@ class Writer:
                 _refuse_strangers(draft.stage_index(), scans, f"values of '{name}'")
             if draft.feature.kind == "table" and (draft.changed or tiv_changed):
                 draft.stage_values(scans["tiv"])
-        features = {name: draft.feature for name, draft in self._drafts.items()}
         recipes = {name: draft.recipe for name, draft in self._drafts.items()}
-        transaction.commit(Manifest(features, recipes, transaction.files))
+        transaction.commit(Manifest(self.features, recipes, transaction.files))
 
     def _refuse_silent_loss(self, scans: pd.DataFrame) -> None:
         gone = scans.index[~scans["in_input"].astype(bool)]

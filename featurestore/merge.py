@@ -1,0 +1,129 @@
+"""Bringing stores of one recipe together."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from featurestore import files
+from featurestore.errors import UsageError
+from featurestore.manifest import DamagedStoreError, Location, RecipeError
+from featurestore.reader import Store
+from featurestore.verify import Progress
+from featurestore.writer import Writer
+
+_MUST_AGREE = ["participant_id", "session", "age", "sex", "site"]
+Rename = Callable[[str], str]
+
+
+def merge(
+    sources: Sequence[Location],
+    destination: Location,
+    *,
+    prefixes: Sequence[str] = (),
+    progress: Progress = iter,
+) -> None:
+    """Add every scan of `sources` to `destination`, in one atomic update. The sources are only read.
+
+    A scan id in two stores must be the same input. `prefixes`, one a source, keep cohorts apart that
+    number their people alike: "sub-01" with the prefix "A" becomes "sub-A01".
+    """
+    if prefixes and (len(prefixes) != len(sources) or not all(p.isalnum() for p in prefixes)):
+        raise UsageError(
+            f"Give a prefix of letters and digits for each of the {len(sources)} sources, or none."
+        )
+    stores = [Store(source, include="all") for source in sources]
+    renames = [_prefixing(prefix) for prefix in prefixes or [""] * len(stores)]
+    with Writer(destination) as writer:
+        for store in stores:
+            _define(writer, store)
+        for store, rename in zip(stores, renames, strict=True):
+            _merge_rows(writer, store, rename)
+            for feature in store.features:
+                _merge_values(writer, store, feature, rename, progress)
+
+
+def _prefixing(prefix: str) -> Rename:
+    return lambda name: f"sub-{prefix}{name[4:]}" if name.startswith("sub-") else prefix + name
+
+
+def _define(writer: Writer, store: Store) -> None:
+    for name, feature in store.features.items():
+        try:
+            if store.has(name).any():
+                writer.define(feature, store.recipe(name))
+                for role in store.resources(name):
+                    writer.attach(name, role, store.resource(name, role), overwrite=False)
+        except RecipeError as error:
+            raise RecipeError(f"{store.path} cannot be merged. {error.message}") from None
+
+
+def _merge_rows(writer: Writer, store: Store, rename: Rename) -> None:
+    scans, old = store.scans, writer.scans
+    names = {*scans.index, *scans["participant_id"], *scans["person"]}
+    for column in scans.select_dtypes("string"):  # every column that points to scans or people
+        if names.issuperset(scans[column].dropna()):
+            scans[column] = scans[column].map(rename, na_action="ignore")
+    scans = scans.rename(index=rename)
+    qc = store.qc.rename(index=rename)
+    decisions = store.decisions.assign(scan_id=lambda frame: frame["scan_id"].map(rename))
+    if len(shared := scans.index.intersection(old.index)):
+        _refuse_other_inputs(writer, store, rename, shared)
+        scans = _combined(old.loc[shared], scans)
+        qc = _first_known(writer.qc.reindex(shared), qc)
+        earlier = writer.decisions[writer.decisions["scan_id"].isin(shared)]
+        decisions = pd.concat([earlier, decisions]).drop_duplicates()
+    writer.set_scans(scans, qc=qc, decisions=decisions, complete=False)
+
+
+def _refuse_other_inputs(writer: Writer, store: Store, rename: Rename, shared: pd.Index) -> None:
+    ours = [writer.stored(name) for name in writer.features]
+    theirs = [store.provenance(name)["input_sha256"].rename(index=rename).dropna() for name in store.features]
+    for scan_id in shared:
+        here = {inputs.get(scan_id) for inputs in ours} - {None}
+        there = {inputs.get(scan_id) for inputs in theirs} - {None}
+        if here and there and not (here <= there or there <= here):
+            raise UsageError(
+                f"{scan_id} of {store.path} was made from another input than the {scan_id} already there.",
+                "If they are different scans, give each source a prefix.",
+            )
+
+
+def _combined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """Rows of scans that two stores share: gaps are filled, and a failure in either stands."""
+    twin = new.loc[old.index]
+    for column in _MUST_AGREE:
+        both = old[column].notna() & twin[column].notna()
+        if (clash := old.loc[both, column] != twin.loc[both, column]).any():
+            scan_id = clash.idxmax()
+            raise UsageError(
+                f"The stores disagree on the {column} of {scan_id}: "
+                f"{old.loc[scan_id, column]} and {twin.loc[scan_id, column]}.",
+                "Correct one, or give each source a prefix if they are different scans.",
+            )
+    rows = _first_known(old, new)
+    for column in twin.filter(regex="^qc_pass"):
+        rows.loc[twin.index[twin[column].isin([False])], column] = False
+    rows.loc[twin.index[twin["status"] == "failed"], "status"] = "failed"
+    return rows
+
+
+def _first_known(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([first, second]).groupby(level=0).first()
+
+
+def _merge_values(writer: Writer, store: Store, feature: str, rename: Rename, progress: Progress) -> None:
+    held, values, index = writer.stored(feature), store.array(feature), store.provenance(feature)
+    entries = index.astype(object).where(index.notna(), None).reset_index().to_dict("records")
+    for row in progress(np.flatnonzero(store.has(feature)).tolist()):
+        entry = entries[row]
+        if (scan_id := rename(entry["scan_id"])) in held:
+            continue
+        origin = {"input_sha256": entry["input_sha256"], "provenance": entry["provenance"]}
+        path = store.path / entry["file"] if entry["file"] else None
+        if path and path.is_symlink():
+            writer.link(feature, scan_id, path, sha256=entry["sha256"], **origin)
+        elif path and not (path.exists() and entry["sha256"] in (None, files.sha256(path))):
+            raise DamagedStoreError(f"{path} is missing or has changed since it was written.")
+        else:
+            writer.put(feature, scan_id, values[row], **origin)
