@@ -1,1 +1,1 @@
-"""Quality control."""
+"""Quality control: per-scan measures, cohort decisions and HTML reports."""

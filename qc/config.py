@@ -1,0 +1,36 @@
+"""QC thresholds. docs/qc.md says where each default comes from."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class QCConfig(BaseModel):
+    """A scan passes when each metric is above its `min_` and below its `max_`. None turns a rule off."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # Dufumier (2022), section 4.2.2.
+    min_quasiraw_corr: float | None = 0.5
+    max_ncr: float | None = 4.0
+    max_iqr: float | None = 4.0
+    min_euler: float | None = -217.0
+
+    # Calibrated here.
+    min_vbm_corr: float | None = 0.3
+    min_surface_corr: float | None = 0.3
+    min_quasiraw_template_corr: float | None = 0.4
+    min_vbm_template_corr: float | None = 0.3
+    min_t1_contrast: float | None = 0.05
+    max_outside_view: float | None = 0.02
+    max_missing_brain: float | None = 0.08
+    max_excess_brain: float | None = 0.08
+    max_rotation_degrees: float | None = 60.0
+    max_stretch_ratio: float | None = 1.4
+    max_icr: float | None = None
+    min_tiv: float | None = 800.0
+    max_tiv: float | None = 2400.0
+    min_gm_fraction: float | None = 0.25
+    max_gm_fraction: float | None = 0.65
+    min_wm_fraction: float | None = 0.18
+    max_wm_fraction: float | None = 0.55
+    max_folded_fraction: float | None = 0.001
+    max_site_outlier: float | None = 6.0

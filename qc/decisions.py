@@ -1,0 +1,92 @@
+"""The one record of decisions: a row for each scan and stream."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from qc.config import QCConfig
+from qc.rules import STREAMS, rules_of
+
+# What decided, when no threshold did.
+PASSED, RATING, FAILED, SKIPPED, UNMEASURED = "all_passed", "rating", "failed", "skipped", "unmeasured"
+
+
+def streams_of(scans: pd.DataFrame) -> list[str]:
+    return [stream for stream in STREAMS if f"status_{stream}" in scans]
+
+
+def decide(
+    scans: pd.DataFrame,
+    metrics: pd.DataFrame,
+    ratings: pd.DataFrame,
+    config: QCConfig,
+    unmeasured: Collection[str] = (),
+) -> pd.DataFrame:
+    """Judge each stream of each scan. A rating overrules the thresholds, but cannot pass what has no output.
+
+    `value` and `threshold` are those of the first threshold that the scan fails, even if a rating overrules
+    it; `automatic` names what would have decided without a rating.
+    """
+    tables = []
+    for stream in streams_of(scans):
+        table = _by_thresholds(metrics, config, stream)
+        missing = table.index.isin(unmeasured)
+        table.loc[missing, ["rule", "reason"]] = UNMEASURED, "QC could not measure this scan."
+        table = _by_status(table, scans, stream)
+        table = _by_rating(table, ratings[ratings["stream"] == stream].set_index("scan_id"))
+        tables.append(table.assign(stream=stream).rename_axis("scan_id").reset_index())
+    columns = ["scan_id", "stream", "status", "passed", "rule", "value", "threshold", "automatic"]
+    columns += ["rating", "note", "reason"]
+    decisions = pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns)
+    return decisions.sort_values("scan_id", kind="stable", ignore_index=True)
+
+
+def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.DataFrame:
+    table = pd.DataFrame({"rule": PASSED, "value": np.nan, "threshold": np.nan, "reason": ""}, metrics.index)
+    for rule in rules_of(config, metrics, stream):
+        values = metrics.loc[(rule.margin(metrics) <= 0) & (table["rule"] == PASSED), rule.metric]
+        table.loc[values.index, ["rule", "threshold"]] = rule.name, rule.threshold
+        table.loc[values.index, "value"] = values
+        table.loc[values.index, "reason"] = values.map(rule.explain).astype("str")
+    return table
+
+
+def _by_status(table: pd.DataFrame, scans: pd.DataFrame, stream: str) -> pd.DataFrame:
+    status = scans[f"status_{stream}"].astype("str").fillna(SKIPPED)
+    why = scans.reindex(columns=[f"reason_{stream}"]).squeeze(axis=1).astype("str").fillna("")
+    ok = status == "ok"
+    return table.assign(
+        status=status,
+        rule=table["rule"].where(ok, status),
+        reason=table["reason"].where(ok, why.where(why != "", f"The {stream} stream " + status + ".")),
+        value=table["value"].where(ok),
+        threshold=table["threshold"].where(ok),
+    )
+
+
+def _by_rating(table: pd.DataFrame, ratings: pd.DataFrame) -> pd.DataFrame:
+    table = table.join(ratings[["rating", "note"]].astype("str")).assign(automatic=table["rule"])
+    rated = table["rating"].notna() & (table["status"] == "ok")
+    passed = (table["rule"] == PASSED).mask(rated, table["rating"] == "pass")
+    note = table["note"].fillna("")
+    rejection = "Rated as bad" + (": " + note).where(note != "", ".")
+    return table.assign(
+        passed=passed.astype("boolean").mask(table["status"] == SKIPPED),
+        rule=table["rule"].mask(rated, RATING),
+        reason=table["reason"].mask(rated, rejection.mask(passed, "")),
+    )
+
+
+def summarise(scans: pd.DataFrame, decisions: pd.DataFrame) -> pd.DataFrame:
+    """By scan: `qc_pass_<stream>`; `qc_pass` if a stream ran and all that ran passed; else the `reason`."""
+    summary = pd.DataFrame(index=scans.index)
+    for stream, rows in decisions.groupby("stream", sort=False):
+        summary[f"qc_pass_{stream}"] = rows.set_index("scan_id")["passed"]
+    passed = summary.notna().any(axis=1) & summary.fillna(True).all(axis=1)
+    # An exclusion explains more than a skipped stream does, and NA sorts last.
+    blamed = decisions[~decisions["passed"].fillna(False).astype(bool)].sort_values("passed", kind="stable")
+    reason = blamed.drop_duplicates("scan_id").set_index("scan_id")["reason"].reindex(scans.index)
+    return summary.assign(
+        qc_pass=passed.astype(bool), reason=reason.mask(passed, "").fillna("").astype("str")
+    )

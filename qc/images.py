@@ -1,0 +1,117 @@
+"""What an engine hands to QC, and how QC reads an image at world coordinates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from nibabel.spatialimages import SpatialImage
+from scipy import ndimage
+
+from featurestore.grids import Grid
+
+
+class Hemisphere(NamedTuple):
+    """One cortical mesh. Vertices are (n, 3) in scanner mm, and `thickness` is (n,) in mm."""
+
+    white: np.ndarray
+    pial: np.ndarray
+    faces: np.ndarray
+    inflated: np.ndarray
+    thickness: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanImages:
+    """One scan's results. Each is absent if its stream failed or did not run.
+
+    The first five lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
+    bias-corrected but not denoised. `tissues` is 1 GM, 2 WM, 3 CSF. `to_template` maps the scan's world to
+    the template's. `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels.
+    """
+
+    raw: SpatialImage | None = None
+    mask: SpatialImage | None = None
+    corrected: SpatialImage | None = None
+    tissues: SpatialImage | None = None
+    atlas: SpatialImage | None = None
+    to_template: np.ndarray | None = None
+    quasiraw: SpatialImage | None = None
+    vbm: SpatialImage | None = None
+    quasiraw_template: SpatialImage | None = None
+    vbm_template: SpatialImage | None = None
+    surfaces: Mapping[str, Hemisphere] | None = None
+    xhemi: np.ndarray | None = None
+
+
+class Volume(NamedTuple):
+    """Voxels in memory, and the map from their indices to world millimetres."""
+
+    data: np.ndarray
+    affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.data.shape, self.affine)
+
+    def at(self, points: np.ndarray, *, order: int = 0, outside: float = 0) -> np.ndarray:
+        """Values at world `points` of shape (..., 3): the nearest voxel's, or with `order=1` trilinear."""
+        indices = np.moveaxis(transform(np.linalg.inv(self.affine), points), -1, 0)
+        values = ndimage.map_coordinates(self.data, indices, np.float32, order=order, mode="nearest")
+        for index, size in zip(indices, self.data.shape, strict=True):
+            values[(index < -0.5) | (index > size - 0.5)] = outside
+        return values
+
+    def lattice(self, step_mm: float) -> "Volume":
+        """A view of every n-th voxel, about `step_mm` apart."""
+        steps = np.maximum(1, np.round(step_mm / self.grid.spacing_mm)).astype(int)
+        return Volume(self.data[:: steps[0], :: steps[1], :: steps[2]], self.affine @ np.diag([*steps, 1]))
+
+    def points(self, where: np.ndarray) -> np.ndarray:
+        """World coordinates, (n, 3), of the voxels at which `where` is true."""
+        return transform(self.affine, np.argwhere(where))
+
+    def cropped_to(self, points: np.ndarray, margin_mm: float) -> "Volume":
+        """A view of the box that holds the world `points`."""
+        indices = transform(np.linalg.inv(self.affine), points)
+        margin = margin_mm / self.grid.spacing_mm
+        low = np.maximum(np.floor(indices.min(axis=0) - margin), 0).astype(int)
+        high = np.maximum(np.ceil(indices.max(axis=0) + margin), 0).astype(int) + 1
+        affine = self.affine.copy()
+        affine[:3, 3] = transform(self.affine, low)
+        return Volume(self.data[low[0] : high[0], low[1] : high[1], low[2] : high[2]], affine)
+
+    def averaged(self, block_mm: float) -> "Volume":
+        """Means over whole blocks of voxels, about `block_mm` wide."""
+        factors = np.maximum(1, np.round(block_mm / self.grid.spacing_mm - 1e-3)).astype(int)
+        data = self.data.astype(np.float32, copy=False)
+        for axis, factor in enumerate(factors):
+            lined_up = np.moveaxis(data, axis, 0)
+            end = len(lined_up) // factor * factor
+            data = np.moveaxis(sum(lined_up[start:end:factor] for start in range(factor)) / factor, 0, axis)
+        blocks = np.diag([*factors, 1.0])
+        blocks[:3, 3] = (factors - 1) / 2
+        return Volume(data.astype(np.float32, copy=False), self.affine @ blocks)
+
+
+def load(image: SpatialImage | None) -> Volume | None:
+    """Read an image's voxels once. Values that are not finite become zero."""
+    if image is None:
+        return None
+    data = np.asarray(image.dataobj).reshape(image.shape[:3])
+    if data.dtype.kind == "f":
+        data = data.astype(np.float32, copy=False)
+        data = data if np.isfinite(data).all() else np.nan_to_num(data, posinf=0, neginf=0)
+    return Volume(data, np.asarray(image.affine, dtype=float))
+
+
+def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Apply a 4x4 matrix to points of shape (..., 3)."""
+    return points @ affine[:3, :3].T + affine[:3, 3]
+
+
+def pearson(first: np.ndarray, second: np.ndarray) -> float:
+    """The correlation of two vectors, or 0 if one is constant."""
+    first, second = first - first.mean(dtype=float), second - second.mean(dtype=float)
+    scale = np.sqrt((first @ first) * (second @ second))
+    return float(first @ second / scale) if scale else 0.0

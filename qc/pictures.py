@@ -1,0 +1,130 @@
+"""Slices with overlays. Every picture has the person's left on the left, and says so."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from qc.images import Hemisphere, Volume
+
+TILE = 224  # Pixels a side. One pixel is one millimetre.
+YELLOW, CYAN, ORANGE = (255, 224, 70), (90, 235, 255), (255, 150, 60)
+TISSUE_COLOURS = np.array([(0, 0, 0), (255, 140, 40), (255, 255, 255), (40, 140, 255)])
+# Neighbouring ids get far-apart colours, by steps of the golden ratio around the hue circle.
+ATLAS_COLOURS = 150 + 105 * np.cos(2 * np.pi * (np.arange(256)[:, None] * 0.618 + [0, 1 / 3, 2 / 3]))
+TEMPLATE_CENTRE_MM = np.array([0.0, -18.0, 10.0])
+
+# The world axis that each slice is perpendicular to, and its distance from the brain's centre in mm.
+CUTS = ((2, 4), (1, 4), (0, -6), (2, -24), (2, 34), (1, -36))
+
+
+class Plane(NamedTuple):
+    """A slice: world `points` of its pixels, (TILE, TILE, 3), and the world axis that it cuts across."""
+
+    points: np.ndarray
+    normal: int
+
+
+def planes_through(centre: np.ndarray) -> list[Plane]:
+    ramp = np.arange(TILE) - (TILE - 1) / 2
+    planes = []
+    for normal, offset_mm in CUTS:
+        across, up = (axis for axis in range(3) if axis != normal)
+        points = np.tile(centre, (TILE, TILE, 1))
+        points[..., normal] += offset_mm
+        points[..., across] += ramp
+        points[..., up] -= ramp[:, None]
+        planes.append(Plane(points, normal))
+    return planes
+
+
+def grey_tiles(volume: Volume, planes: list[Plane], *, within: Volume | None = None) -> np.ndarray:
+    """RGB slices, (cuts, TILE, TILE, 3). White is a little above the brightest tissue `within` a mask."""
+    values = _sample(volume, planes, order=1)
+    shown = values[_sample(within, planes) > 0] if within else values[values > 0]
+    white = 1.1 * np.quantile(shown, 0.99) if shown.size else 1
+    return np.repeat(np.clip(values * (255 / (white or 1)), 0, 255).astype(np.uint8)[..., None], 3, axis=-1)
+
+
+def _sample(volume: Volume, planes: list[Plane], order: int = 0) -> np.ndarray:
+    return volume.at(np.stack([plane.points for plane in planes]), order=order)
+
+
+def outlined(
+    tiles: np.ndarray, volume: Volume, planes: list[Plane], level: float, colour: tuple
+) -> np.ndarray:
+    """The tiles with the contour along which `volume` crosses `level`."""
+    inside = _sample(volume, planes, order=1) > level
+    flat_cross = ndimage.generate_binary_structure(2, 1)[None]
+    drawn = tiles.copy()
+    drawn[inside & ~ndimage.binary_erosion(inside, flat_cross)] = colour
+    return drawn
+
+
+def tinted(tiles: np.ndarray, labels: Volume, planes: list[Plane], colours: np.ndarray) -> np.ndarray:
+    """The tiles with each label's colour mixed in."""
+    ids = _sample(labels, planes).astype(int)
+    drawn = tiles.copy()
+    drawn[ids > 0] = 0.55 * tiles[ids > 0] + 0.45 * colours[ids[ids > 0] % len(colours)]
+    return drawn
+
+
+def with_surfaces(tiles: np.ndarray, surfaces: Mapping[str, Hemisphere], planes: list[Plane]) -> np.ndarray:
+    """The tiles with the lines along which the white and pial surfaces cut them."""
+    drawn = tiles.copy()
+    for tile, plane in zip(drawn, planes, strict=True):
+        for side in surfaces.values():
+            for vertices, colour in ((side.white, YELLOW), (side.pial, CYAN)):
+                rows, columns = _section(vertices, side.faces, plane)
+                tile[rows, columns] = colour
+    return drawn
+
+
+def _section(vertices: np.ndarray, faces: np.ndarray, plane: Plane) -> np.ndarray:
+    """Rows and columns of the pixels along which a mesh cuts a plane."""
+    corner = plane.points[0, 0]
+    height = vertices[:, plane.normal] - corner[plane.normal]
+    above = (height > 0)[faces]
+    cut = (above[:, 0] != above[:, 1]) | (above[:, 0] != above[:, 2])
+    crossing = above[cut] != np.roll(above[cut], 1, axis=1)
+    start, end = faces[cut][crossing], np.roll(faces[cut], 1, axis=1)[crossing]
+    share = (height[start] / (height[start] - height[end]))[:, None]
+    ends = (vertices[start] * (1 - share) + vertices[end] * share - corner).reshape(-1, 2, 3)
+    along = np.linspace(0, 1, 5)[:, None, None]
+    points = (ends[:, 0] * along + ends[:, 1] * (1 - along)).reshape(-1, 3)
+    across, up = (axis for axis in range(3) if axis != plane.normal)
+    pixels = np.round([-points[:, up], points[:, across]]).astype(int)
+    return pixels[:, ((pixels >= 0) & (pixels < TILE)).all(axis=0)]
+
+
+def slice_row(tiles: np.ndarray) -> Image.Image:
+    """The tiles side by side, marked left and right, or posterior and anterior."""
+    return marked_row(tiles, [("P", "A") if normal == 0 else ("L", "R") for normal, _ in CUTS])
+
+
+def marked_row(tiles: np.ndarray, marks: list[tuple[str, str]]) -> Image.Image:
+    """Tiles side by side, each with a word in its top left and top right corner."""
+    row = Image.fromarray(np.concatenate(list(tiles), axis=1))
+    draw = ImageDraw.Draw(row)
+    for number, (left, right) in enumerate(marks):
+        for text, x, anchor in ((left, 8, "la"), (right, TILE - 8, "ra")):
+            draw.text(
+                (number * TILE + x, 5), text, "white", _font(), anchor, stroke_width=2, stroke_fill="black"
+            )
+    return row
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(15)
+
+
+def sheet(rows: list[Image.Image]) -> Image.Image:
+    """The rows one above the other."""
+    page = Image.new("RGB", (TILE * len(CUTS), TILE * max(len(rows), 1)))
+    for number, row in enumerate(rows):
+        page.paste(row, (0, number * TILE))
+    return page

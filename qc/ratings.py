@@ -1,0 +1,67 @@
+"""People's ratings: the table that the report saves, which may also be typed or edited in a spreadsheet."""
+
+import logging
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+
+from featurestore.errors import UsageError, suggest
+from featurestore.tabular import find_column, read_table
+from qc.rules import STREAMS
+
+_ID_NAMES, _RATING_NAMES, _NOTE_NAMES = ("scan_id", "scan"), ("rating",), ("note", "notes", "comment")
+_WORDS = dict.fromkeys(("pass", "good", "ok", "keep", "include"), "pass")
+_WORDS |= dict.fromkeys(("fail", "bad", "exclude", "reject"), "fail")
+_ALL = "all"
+_FORMULA_GUARD = re.compile(r"^'(?=[=+\-@'])")  # The report adds it, so that a spreadsheet shows text.
+
+log = logging.getLogger(__name__)
+
+
+def read_ratings(path: Path | None, scan_ids: Collection[str]) -> pd.DataFrame:
+    """A row for each rated scan and stream: scan_id, stream, rating ("pass" or "fail") and note.
+
+    A line with no stream rates them all, and a line that names one wins over it. No file means no ratings.
+    """
+    lines = _lines(path, set(scan_ids)) if path and path.exists() else {}
+    rows = [
+        (scan_id, stream, *line)
+        for scan_id in sorted({scan_id for scan_id, _ in lines})
+        for stream in STREAMS
+        if (line := lines.get((scan_id, stream)) or lines.get((scan_id, _ALL)))
+    ]
+    return pd.DataFrame(rows, columns=["scan_id", "stream", "rating", "note"], dtype="str")
+
+
+def _lines(path: Path, known: set[str]) -> dict[tuple[str, str], tuple[str, str]]:
+    """(scan_id, stream) -> (rating, note)."""
+    spelling = {scan_id.casefold(): scan_id for scan_id in known}
+    lines: dict[tuple[str, str], tuple[str, str]] = {}
+    for number, scan_id, stream, word, note in _cells(path).itertuples():
+        where = f"Line {number} of {path}"
+        stream = stream.lower() or _ALL
+        if not word:
+            continue
+        if word.lower() not in _WORDS:
+            raise UsageError(f"{where} has the rating '{word}'.", "Write pass or fail.")
+        if stream not in (*STREAMS, _ALL):
+            raise UsageError(f"{where} names the stream '{stream}'.", suggest(stream, (*STREAMS, _ALL)))
+        scan_id = scan_id if scan_id in known else spelling.get(scan_id.casefold(), scan_id)
+        rating = _WORDS[word.lower()]
+        if scan_id not in known:
+            log.warning("%s rates '%s', which is not a scan of this cohort.", where, scan_id)
+        elif lines.setdefault((scan_id, stream), (rating, note))[0] != rating:
+            raise UsageError(f"{where} rates {scan_id} otherwise than an earlier line.", "Keep one of them.")
+    return lines
+
+
+def _cells(path: Path) -> pd.DataFrame:
+    table = read_table(path, _ID_NAMES)
+    wanted = (_ID_NAMES, ("stream",), _RATING_NAMES, _NOTE_NAMES)
+    columns = [find_column(table.columns, names) for names in wanted]
+    for names, column in zip(wanted, columns, strict=True):
+        if column is None and names in (_ID_NAMES, _RATING_NAMES):
+            raise UsageError(f"{path} has no column '{names[0]}'.", f"It has: {', '.join(table.columns)}.")
+    return table.reindex(columns=columns).fillna("").replace(_FORMULA_GUARD, "", regex=True)

@@ -1,0 +1,163 @@
+"""Every metric in plain words, and the rules that a config makes of them."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from qc.config import QCConfig
+
+STREAMS = ("quasiraw", "vbm", "surface")
+
+
+class Metric(NamedTuple):
+    """`problem` is what a failure means, and `streams` are those that it excludes."""
+
+    title: str
+    meaning: str
+    problem: str = ""
+    streams: tuple[str, ...] = STREAMS
+    relative: bool = False  # It compares a scan with the others, so it is judged last.
+
+
+_QUASIRAW, _VBM, _SURFACE = ((stream,) for stream in STREAMS)
+
+# Causes come before their effects: the first rule that a scan fails is the one that is named.
+METRICS = {
+    "rotation_degrees": Metric(
+        "Head rotation",
+        "Degrees by which the head was turned to fit the template. Near 90 or 180, the header's axes are"
+        " probably swapped, and left and right cannot be trusted.",
+        "The head is turned or its axes are swapped",
+    ),
+    "outside_view": Metric(
+        "Brain outside the view",
+        "The share of the template's brain that the scan's field of view does not reach.",
+        "The brain is cut off",
+    ),
+    "t1_contrast": Metric(
+        "T1 contrast",
+        "How much brighter white matter is than grey matter, where the template expects them.",
+        "The contrast is not T1, or registration failed",
+    ),
+    "missing_brain": Metric(
+        "Missing brain",
+        "The share of the template's brain that the registered brain leaves empty.",
+        "Part of the brain is missing",
+    ),
+    "excess_brain": Metric(
+        "Excess tissue",
+        "Tissue kept more than 6 mm outside the template's brain, as a share of that brain.",
+        "The mask holds more than brain",
+    ),
+    "stretch_ratio": Metric(
+        "Uneven stretch",
+        "The largest scale factor of the affine over its smallest.",
+        "The head had to be stretched out of shape",
+    ),
+    "ncr": Metric(
+        "Noise (NCR)",
+        "Noise in white matter against the grey-white contrast, as a mark from 1 (best) to 6.",
+        "The image is noisy",
+    ),
+    "iqr": Metric(
+        "Image quality (IQR)",
+        "Noise and voxel size together, as a mark from 1 (best) to 6. Voxels of 2 mm cannot beat 3.67.",
+        "The image is too coarse or noisy",
+        _VBM + _SURFACE,
+    ),
+    "icr": Metric(
+        "Bias (ICR)",
+        "Slow drift in brightness before correction, against the contrast, as a mark from 1 (best) to 6.",
+        "The bias field is strong",
+    ),
+    "resolution_mm": Metric("Voxel size", "The root mean square of a voxel's three sides, in mm."),
+    "quasiraw_template_corr": Metric(
+        "Quasi-raw against the template",
+        "Pearson's r with the template, inside the template's brain.",
+        "The scan does not match the template",
+    ),
+    "vbm_template_corr": Metric(
+        "VBM against the template",
+        "Pearson's r between the modulated grey matter and the template's grey matter.",
+        "The grey matter does not match the template",
+        _VBM,
+    ),
+    "folded_fraction": Metric(
+        "Folded warp", "The share of the brain in which the warp folds over.", "The warp folds", _VBM
+    ),
+    "jacobian_min": Metric("Smallest Jacobian", "The strongest local shrinking. At 0 the warp folds."),
+    "tiv": Metric("TIV", "The volume inside the skull, in ml.", "The head size is implausible", _VBM),
+    "gm_fraction": Metric(
+        "Grey matter share", "Grey matter volume over TIV.", "The grey matter volume is implausible", _VBM
+    ),
+    "wm_fraction": Metric(
+        "White matter share", "White matter volume over TIV.", "The white matter volume is implausible", _VBM
+    ),
+    "euler": Metric(
+        "Euler number",
+        "The mean of both hemispheres before repair: 2 for a perfect surface, and 2 less for each hole.",
+        "The surfaces had many holes",
+        _SURFACE,
+    ),
+    "quasiraw_corr": Metric(
+        "Quasi-raw against the cohort",
+        "The mean Fisher z of the correlation with each other sound scan, inside the template's brain.",
+        "The scan is unlike the others",
+        _QUASIRAW,
+        relative=True,
+    ),
+    "vbm_corr": Metric(
+        "VBM against the cohort",
+        "The mean Fisher z of the correlation with each other sound scan, in the template's grey matter.",
+        "The grey matter is unlike the others'",
+        _VBM,
+        relative=True,
+    ),
+    "surface_corr": Metric(
+        "Surfaces against the cohort",
+        "The mean Fisher z of the correlation of sulcal depth with each other sound scan.",
+        "The folding is unlike the others'",
+        _SURFACE,
+        relative=True,
+    ),
+    "site_outlier": Metric(
+        "Outlier within its site",
+        "By how many robust standard deviations image quality is worse than is usual at the site.",
+        "The image is far worse than its site's others",
+        relative=True,
+    ),
+}
+
+
+class Rule(NamedTuple):
+    """One threshold on one metric. Its name is its key in the config."""
+
+    name: str
+    metric: str
+    threshold: float
+
+    @property
+    def is_minimum(self) -> bool:
+        return self.name.startswith("min_")
+
+    @property
+    def demand(self) -> str:
+        return f"{'above' if self.is_minimum else 'below'} {self.threshold:g}"
+
+    def margin(self, metrics: pd.DataFrame) -> pd.Series:
+        """How far each scan is on the right side of the threshold. Zero or less fails; NaN is not judged."""
+        return (metrics[self.metric] - self.threshold) * (1 if self.is_minimum else -1)
+
+    def explain(self, value: float) -> str:
+        return f"{METRICS[self.metric].problem} ({self.metric} is {value:.4g}, and must be {self.demand})."
+
+
+def rules_of(config: QCConfig, metrics: pd.DataFrame, stream: str | None = None) -> list[Rule]:
+    """The rules that are on and whose metric is in the table, for one stream or for all."""
+    thresholds = config.model_dump()
+    return [
+        Rule(name, metric, thresholds[name])
+        for metric, about in METRICS.items()
+        for name in (f"min_{metric}", f"max_{metric}")
+        if thresholds.get(name) is not None and metric in metrics and stream in (None, *about.streams)
+    ]
