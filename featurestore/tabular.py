@@ -20,7 +20,7 @@ from featurestore.errors import UsageError
 
 ID_COLUMNS = (
     *("participant_id", "participant", "subject_id", "subject", "sub_id", "subj_id", "subj", "sub"),
-    *("patient_id", "patient", "id"),
+    *("subject_code", "subject_number", "participant_number", "patient_id", "patient", "ptid", "eid", "id"),
 )
 MAX_BYTES = 1_000_000_000
 
@@ -28,6 +28,8 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _SEPARATORS = "\t;,| "  # Rarest in ordinary text first: the earlier one wins a tie.
 _HEADER_WITHIN_ROWS = 50
 _MISSING = {"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "<na>", "-", "--", "\N{EM DASH}", ".", "?"}
+_MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+_SUMMARY_ROWS = {"total", "totals", "sum", "mean", "average", "median", "sd", "std"}
 
 _GROUPS = r"[1-9]\d{0,2}(?:[%s' \xa0\u202f]\d{3})+"
 _WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|{_GROUPS % ','})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
@@ -57,7 +59,7 @@ def read_table(path: Path, key: Sequence[str] = ID_COLUMNS) -> pd.DataFrame:
     """A TSV, CSV or Excel table as text, indexed by line number. Empty and `n/a` cells are missing.
 
     The header is the first row that holds one of the names in `key`, or else the first full row.
-    A second column called `x` becomes `x.2`.
+    A second column called `x` becomes `x.2`, and closing rows such as `Total` are dropped.
     """
     columns, rows = read_sheet(path, key)
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype="str")
@@ -91,7 +93,7 @@ def _workbook_rows(path: Path, key: Sequence[str]) -> list[Row]:
     first: list[Row] = []
     with CalamineWorkbook.from_path(path) as workbook:
         for name in workbook.sheet_names:
-            cells = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            cells = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             rows = list(_filled(enumerate((map(_cell_text, row) for row in cells), 1)))
             if _named_header(rows, key) is not None:
                 return rows
@@ -106,7 +108,7 @@ def _cell_text(cell: object) -> str:
 def _text_rows(path: Path, key: Sequence[str]) -> list[Row]:
     text = path.read_text(encoding="utf-8-sig")
     top = list(islice(filter(str.strip, io.StringIO(text)), _HEADER_WITHIN_ROWS))
-    present = [mark for mark in _SEPARATORS if any(mark in line for line in top)] or ["\t"]
+    present = [mark for mark in _SEPARATORS if mark == "\t" or any(mark in line for line in top)]
     reader = csv.reader(())
     try:
         separator = max(present, key=lambda mark: _fit(top, mark, key)) if present[1:] else present[0]
@@ -119,20 +121,29 @@ def _text_rows(path: Path, key: Sequence[str]) -> list[Row]:
         ) from None
 
 
-def _fit(lines: list[str], separator: str, key: Sequence[str]) -> tuple[bool, bool, int]:
+def _fit(lines: list[str], separator: str, key: Sequence[str]) -> tuple[bool, int]:
     """How well a separator explains a table: it sets a key column apart, and gives rows of one width."""
     rows = list(_filled(enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True))))
     start = _named_header(rows, key)
     widths = Counter(len(cells) for _, cells in rows[start:] if len(cells) > 1)
-    return start is not None, bool(widths) and separator != " ", max(widths.values(), default=0)
+    if start is not None and len(rows[start][1]) == 1:
+        return True, 0
+    if separator == " ":  # Titles and names hold spaces too, so these must explain every row.
+        return start is not None and len(widths) == 1 and widths.total() == len(rows) - start, len(widths)
+    return start is not None, max(widths.values(), default=0)
 
 
 def _named_header(rows: list[Row], key: Sequence[str]) -> int | None:
-    """The fullest of the top rows that name a key column: a title may name one too."""
-    top = [cells for _, cells in rows[:_HEADER_WITHIN_ROWS]]
+    """The fullest of the top rows that name a key column. A title may name one too, and so may a value."""
     names = set(map(_bare, key))
-    named = [i for i, cells in enumerate(top) if any(c[:1].isalpha() and _bare(c) in names for c in cells)]
-    return max(named, key=lambda i: sum(map(bool, top[i])), default=None)
+    best, best_filled, fullest = None, 0, 0
+    for i, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]):
+        filled = sum(map(bool, cells))
+        is_data = 2 * fullest > filled and any(map(_WITH_POINT.fullmatch, cells))
+        if filled > best_filled and not is_data and any(c[:1].isalpha() and _bare(c) in names for c in cells):
+            best, best_filled = i, filled
+        fullest = max(fullest, filled)
+    return best
 
 
 def _first_full_row(rows: list[Row]) -> int:
@@ -143,6 +154,8 @@ def _first_full_row(rows: list[Row]) -> int:
 
 def _sheet(path: Path, rows: list[Row]) -> Sheet:
     (_, header), *body = rows
+    while body and _bare(body[-1][1][0]) in _SUMMARY_ROWS:
+        body.pop()
     width = len(header)
     body = [(line, cells + [""] * (width - len(cells))) for line, cells in body if cells != header]
     for line, cells in body:

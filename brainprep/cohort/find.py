@@ -16,7 +16,18 @@ __all__ = ["TABLE_SUFFIXES", "Scan", "find_scans", "is_table", "scan_files"]
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".xlsx", ".xls", ".ods", ".txt")
 
-_SKIPPED_FOLDERS = {"derivatives", "__MACOSX", "func", "dwi", "fmap", "perf", "pet", "eeg", "meg", "beh"}
+_SKIPPED_FOLDERS = {
+    "derivatives",
+    "sourcedata",
+    "__MACOSX",
+    "func",
+    "dwi",
+    "fmap",
+    "perf",
+    "pet",
+    "eeg",
+    "meg",
+}
 _NOT_DICOM = (*TABLE_SUFFIXES, ".json", ".bval", ".bvec", ".md", ".pdf", ".png", ".jpg", ".html", ".xml")
 _UNREAD_FORMATS = (".zip", ".tar", ".tar.gz", ".tgz", ".hdr", ".mnc", ".nrrd", ".mha", ".par")
 _NOT_MAGNITUDE = re.compile(r"_part-(phase|real|imag)_")
@@ -55,6 +66,9 @@ def find_scans(input: Path, labels: Sequence[str] = (), report: Report = ignore)
         report(problem)
     scans = sorted(_select(scans, labels) if labels else scans, key=attrgetter("scan_id"))
     _refuse_unusable_ids(scans)
+    if len({IMAGE_EXTENSION.search(str(scan.path)) is None for scan in scans}) == 2:
+        message = "The input has both DICOM series and image files. One that copies the other counts twice."
+        report(Problem("warning", None, message, "Keep one form of each scan."))
     return scans
 
 
@@ -98,10 +112,10 @@ def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tupl
         try:
             with os.scandir(folder) as listing:
                 entries = [entry for entry in listing if entry.name[0] != "."]
-            folders = [e for e in entries if not IMAGE_EXTENSION.search(e.name) and e.is_dir()]
         except OSError as error:
             report(Problem("warning", folder, f"Cannot list this folder: {error.strerror}."))
             continue
+        folders = list(filter(_is_folder, entries))
         files = sorted({entry.name for entry in entries} - {entry.name for entry in folders})
         if parts and "dataset_description.json" in files and _is_derivative(Path(folder)):
             continue
@@ -111,6 +125,12 @@ def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tupl
             wanted = entry.name.startswith("sub-") if is_bids and not parts else True
             if wanted and entry.name not in _SKIPPED_FOLDERS and not _leads_back(entry, len(parts)):
                 pending.append((entry.path, (*parts, entry.name)))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.is_symlink():  # Spares the links of a DataLad data set a look at their targets.
+        return not IMAGE_EXTENSION.search(entry.name) and Path(entry.path).is_dir()
+    return entry.is_dir()
 
 
 def _leads_back(entry: os.DirEntry[str], depth: int) -> bool:
@@ -179,5 +199,5 @@ def _refuse_unusable_ids(scans: list[Scan]) -> None:
         more = [f"So would {len(clashes) - 5} more pairs."] if clashes[5:] else []
         raise UsageError(
             "\n".join([*clashes[:5], *more]),
-            "Remove or rename one, or list them in a table with columns path, participant_id, session and run.",
+            "Remove or rename one, or list them in a table of path, participant_id, session and run.",
         )

@@ -10,7 +10,7 @@ from featurestore.errors import ScanError
 Volume = NDArray[np.float32]
 
 _ORIGINAL = "Give the scan as the scanner made it."
-_INV2_NOISE_MULTIPLE = 4.0  # Air keeps about 6 % of its value; tissue at 20 times the noise keeps 96 %.
+_INV2_NOISE_MULTIPLE = 3.0  # Air keeps about 2 % of its value; tissue at 10 times the noise keeps 99 %.
 
 
 def _sample(data: Volume) -> Volume:
@@ -47,16 +47,21 @@ def has_mp2rage_background(data: Volume) -> bool:
 
 
 def suppress_mp2rage_background(uniform: Volume, inv2: Volume) -> Volume:
-    """UNI, counted from its lowest value, times INV2^2 / (INV2^2 + beta).
+    """UNI, counted from its lowest value, times r^4 / (r^4 + 1), where r is INV2 over thrice its noise.
 
-    beta is the square of a multiple of INV2's noise, so the weight is near 0 in air and near 1 in tissue.
+    The weight is near 0 in air and near 1 in tissue.
     Unlike a product with INV2 itself, that brings little of INV2's bias field into the brain.
     """
     air = [corner[corner > 0] for corner in _corners(inv2)]
     levels = [float(corner.mean()) for corner in air if corner.size]
     noise = float(np.median(levels)) if levels else 0.01 * float(inv2.max())
-    power = np.square(inv2)
-    return (uniform - uniform.min()) * (power / (power + np.float32((_INV2_NOISE_MULTIPLE * noise) ** 2)))
+    power = np.square(np.square(inv2 / np.float32(_INV2_NOISE_MULTIPLE * noise)))
+    return (uniform - uniform.min()) * (power / (power + 1))
+
+
+def _faint(sample: Volume) -> float:
+    """A value above the noise and below any tissue."""
+    return 0.1 * float(np.percentile(sample, 99.5))
 
 
 def remove_negatives(data: Volume, repairs: list[str]) -> None:
@@ -64,14 +69,14 @@ def remove_negatives(data: Volume, repairs: list[str]) -> None:
     if data.min() >= 0:
         return
     sample = _sample(data)
+    is_padding = len(np.unique(sample[sample < -_faint(sample)])) == 1  # one value marks "not scanned"
     air = float(np.median(sample[sample <= max(sample.mean(), sample.min())]))
-    if air < 0:
+    if air < 0 and not is_padding:
         data -= air
+        sample = _sample(data)
         repairs.append(f"Added {-air:.4g} to every voxel, as the background was negative.")
-    faint = 0.1 * np.percentile(sample, 99.5)
-    deep = sample[sample < -faint]
-    is_padding = deep.size == 0 or deep.min() == deep.max()
-    if not is_padding and deep.size > 0.1 * np.count_nonzero(sample > faint):
+    faint = _faint(sample)
+    if not is_padding and np.count_nonzero(sample < -faint) > 0.1 * np.count_nonzero(sample > faint):
         raise ScanError(
             "Much of the head is negative, as in a standardised, phase or overflowed image.", _ORIGINAL
         )

@@ -1,17 +1,19 @@
 """A cohort: the scans in INPUT, what the tables say about each, and what is wrong."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from brainprep.cohort.companions import read_json
 from brainprep.cohort.find import TABLE_SUFFIXES, find_scans, is_table
 from brainprep.cohort.header import require_content
 from brainprep.cohort.listing import listed_rows
 from brainprep.cohort.names import Scan
-from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, STANDARD, join_rows, read_participants, tidy
+from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, join_rows, read_participants, tidy
 from brainprep.cohort.problems import Problem, Report, ignore
 from brainprep.cohort.sites import with_sites
 from featurestore.errors import ScanError, UsageError
@@ -51,7 +53,7 @@ def _own_table(input: Path) -> Path | None:
 
 
 def _describe(scans: list[Scan], input: Path, participants: Path | None, report: Report) -> pd.DataFrame:
-    """One row a scan. Where tables overlap, the one nearer to the scan wins: its session's over its person's."""
+    """One row a scan. Where tables overlap, a session's values win over its person's."""
     keys = pd.DataFrame(
         [(scan.participant_id, scan.session) for scan in scans],
         index=pd.Index([scan.scan_id for scan in scans], name="scan_id"),
@@ -61,13 +63,14 @@ def _describe(scans: list[Scan], input: Path, participants: Path | None, report:
     table = keys.assign(age=float("nan"), sex=None, site=None).astype({"sex": "str", "site": "str"})
     if participants:
         table = join_rows(keys, read_participants(participants, report), report)
-    own = listed_rows(input, ignore) if is_table(input) else _session_rows(input, keys, report)
-    if len(own):
-        nearer = join_rows(
-            keys, tidy(own, input if is_table(input) else input / "sessions.tsv", report), ignore
-        )
-        order = list(dict.fromkeys([*STANDARD, *table.columns, *nearer.columns]))
-        table = pd.DataFrame({name: _overlay(nearer.get(name), table.get(name)) for name in order})
+    if is_table(input):
+        own_tables = [tidy(listed_rows(input, ignore), input, report)]
+    else:
+        own_tables = list(_session_tables(input, keys, report))
+    for rows in own_tables:
+        nearer = join_rows(keys, rows, ignore)
+        columns = dict.fromkeys([*table.columns, *nearer.columns])
+        table = pd.DataFrame({name: _overlay(nearer.get(name), table.get(name)) for name in columns})
     _report_ages(table, report)
     return table
 
@@ -80,22 +83,27 @@ def _overlay(top: pd.Series | None, bottom: pd.Series | None) -> pd.Series:
     return top.fillna(bottom)
 
 
-def _session_rows(root: Path, keys: pd.DataFrame, report: Report) -> pd.DataFrame:
-    """The rows of BIDS's sessions.tsv and sub-X/sub-X_sessions.tsv, as text."""
-    people = keys["participant_id"][keys["session"].notna()].unique()
-    files = [({}, root / "sessions.tsv")]
-    files += [({"participant_id": person}, root / f"{person}/{person}_sessions.tsv") for person in people]
-    records = []
-    for known, path in files:
+def _session_tables(root: Path, keys: pd.DataFrame, report: Report) -> Iterator[pd.DataFrame]:
+    """BIDS's sessions.tsv, then its sub-X/sub-X_sessions.tsv files, of which those alike are read as one."""
+    if os.path.lexists(root / "sessions.tsv"):
+        yield read_participants(root / "sessions.tsv", report)
+    shared = read_json(root / "sessions.json", report)
+    alike: dict[tuple[str, ...], tuple[dict[str, Any], list[dict[str, Any]]]] = {}
+    for person in keys["participant_id"][keys["session"].notna()].unique():
+        path = root / f"{person}/{person}_sessions.tsv"
         if not os.path.lexists(path):
             continue
         try:
             columns, rows = read_sheet(path, SESSION_COLUMNS)
         except UsageError as error:
-            report(Problem("warning", known.get("participant_id"), error.message, error.hint))
+            report(Problem("warning", person, error.message, error.hint))
             continue
-        records += [dict(zip(columns, row, strict=True)) | known for row in rows.values()]
-    return pd.DataFrame(records, dtype="str")
+        own = read_json(path.with_suffix(".json"), report)
+        _, records = alike.setdefault((repr(own), *columns), (shared | own, []))
+        records += [dict(zip(columns, row, strict=True), participant_id=person) for row in rows.values()]
+    for sidecar, records in alike.values():
+        if records:
+            yield tidy(pd.DataFrame(records, dtype="str"), root / "sessions.tsv", report, sidecar)
 
 
 def _report_ages(table: pd.DataFrame, report: Report) -> None:

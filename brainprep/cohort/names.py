@@ -14,10 +14,11 @@ _GENERIC_WORDS = T1_WORDS | {
     *("nifti", "nii", "dicom", "image", "images", "img", "scan", "scans", "brain", "defaced", "anonymized"),
     *("3d", "sag"),
 }
-_OTHER_IMAGE = re.compile(
-    r"t2w?|t2starw?|pdw?|flair|bold|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
-    r"|localizer|scout|(brain)?mask|labels?|[da]?seg|segmentation|probseg|aparc|ribbon|wmparc"
+_OTHER_CONTRAST = re.compile(
+    r"t2w?|t2starw?|pdw?|flair|bold|sbref|epi|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
+    r"|localizer|scout"
 )
+_LABEL_MAP = re.compile(r"(brain)?mask|labels?|[da]?seg|segmentation|probseg|aparc|ribbon|wmparc")
 _SESSION_FOLDER = re.compile(
     r"(ses|session|visit|tp|timepoint|wave)[-_ ]?\d+|baseline|follow[-_ ]?up\d*", re.I
 )
@@ -79,7 +80,7 @@ def folder_entities(folders: Iterable[str]) -> dict[str, str]:
 
 
 def path_entities(folders: Sequence[str], name: str) -> dict[str, str]:
-    """The entities of a file that lies under `folders`. Behind a name like `T1.nii`, a folder is the person."""
+    """The entities of a file that lies under `folders`. For `T1.nii`, a folder names the person."""
     inherited, own = folder_entities(folders), name_entities(name)
     if name[:4].lower() == "sub-":
         return inherited | own
@@ -101,13 +102,10 @@ def _is_generic(text: str) -> bool:
 def names_other_image(name: str) -> bool:
     """Whether a free-form file name says that it is a mask, a label map or another contrast."""
     words = [word.lower() for word in _words(stem(name))]
-    if not T1_WORDS.isdisjoint(words):
-        # Before the T1 word stands the person's id, which may be anything: PD_012_T1.nii is a patient.
-        first = next(i for i, word in enumerate(words) if word in T1_WORDS)
-        words = words[first:]
-    elif words[1:] and words[0] in ("pd", "ct") and words[1].isdigit():
-        words = words[1:]
-    return any(map(_OTHER_IMAGE.fullmatch, words))
+    first_t1 = next((i for i, word in enumerate(words) if word in T1_WORDS), 0)
+    # Before the T1 word, or before a number, stands the person's id: PD_012_T1.nii is a patient.
+    start = first_t1 or int(words[:1] in (["pd"], ["ct"]) and "".join(words[1:2]).isdigit())
+    return any(map(_OTHER_CONTRAST.fullmatch, words[start:])) or any(map(_LABEL_MAP.fullmatch, words))
 
 
 def typed_entities(text: str) -> dict[str, str]:

@@ -31,9 +31,11 @@ def read_participants(path: Path, report: Report = warn) -> pd.DataFrame:
     return tidy(read_table(path), path, report)
 
 
-def tidy(table: pd.DataFrame, source: Path, report: Report = warn) -> pd.DataFrame:
+def tidy(
+    table: pd.DataFrame, source: Path, report: Report = warn, sidecar: Mapping[str, Any] | None = None
+) -> pd.DataFrame:
     """`read_participants` for a table that `featurestore.tabular.read_table` has read from `source`."""
-    sidecar = read_json(source.with_suffix(".json"), report)
+    sidecar = sidecar or read_json(source.with_suffix(".json"), report)
     table = _with_keys(table, source, report)
     plain = {column: re.sub(r"\s*[(\[].*|[ _]m[/_]f$", "", column, flags=re.I) for column in table.columns}
     ages = [column for column in table.columns if demographics.is_age_column(column)]
@@ -53,6 +55,7 @@ def tidy(table: pd.DataFrame, source: Path, report: Report = warn) -> pd.DataFra
         site=_one_spelling(table[site]) if site else None,
     )
     others = with_numbers(table.drop(columns=[*KEYS, *filter(None, (age, sex, site))]))
+    _report_stray_text(others, report)
     others = others.rename(columns={name: f"{name}_given" for name in (*STANDARD, "scan_id")})
     rows = pd.concat([pd.concat([standard, others], axis=1), *_session_ages(table, sidecar, report)])
     rows = rows.astype({"age": "float64"} | dict.fromkeys([*KEYS, "sex", "site"], "str"))
@@ -146,6 +149,18 @@ def _sexes(
             Problem("warning", None, message, f"Write male or female, or put {levels} in {source.stem}.json.")
         )
     return table[column].map(sexes)
+
+
+def _report_stray_text(columns: pd.DataFrame, report: Report) -> None:
+    """One word among numbers makes the column text, and a model would take its values for classes."""
+    for name in columns.select_dtypes("str"):
+        cells = columns[name].dropna()
+        words = cells[~cells.str.fullmatch(r"[+-]?\d+([.,]\d+)?")]
+        if 0 < len(words) <= len(cells) / 4:
+            message = (
+                f"The column '{name}' is read as text, because of '{words.iloc[0]}' on line {words.index[0]}."
+            )
+            report(Problem("note", None, message, "If it is meant as numbers, write n/a there."))
 
 
 def _one_spelling(sites: pd.Series) -> pd.Series:

@@ -87,7 +87,7 @@ def _sidecars(scans: Sequence[Scan], root: Path, report: Report) -> list[dict[st
 
 
 def _shared_sidecars(folder: str) -> list[tuple[set[str], str]]:
-    """The parts of the name, and the path, of each T1w sidecar that has no image of its own; general first."""
+    """The name parts and path of each T1w sidecar that has no image of its own, general ones first."""
     try:
         files = os.listdir(folder)  # noqa: PTH208 - a Path for each entry is slow on large cohorts
     except OSError:

@@ -1,0 +1,38 @@
+"""`brainprep check`: what would run, what is wrong, and what it will cost."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    input: Annotated[
+        Path, typer.Argument(help="BIDS, a folder of scans or DICOM files, or a table of paths.")
+    ],
+    participants: Annotated[Path | None, typer.Option(help="A table of ages, sexes and sites.")] = None,
+    participant_label: Annotated[
+        list[str] | None, typer.Option(help="Only this participant; repeatable.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every scan and every problem.")] = False,
+) -> None:
+    """Say what would run, what is wrong and what it will cost. Reads headers only, and writes nothing."""
+    from brainprep.cohort import summary
+    from brainprep.cohort.load import load_cohort
+    from brainprep.cohort.survey import survey
+
+    cohort = load_cohort(input, participants, participant_label or ())
+    headers, found = survey(cohort.scans)
+    problems = dict.fromkeys([*cohort.problems, *found])
+    sections = [
+        [f"{scan.scan_id}\t{scan.path}" for scan in cohort.scans if everything],
+        list(summary.cohort_lines(cohort.table)),
+        list(summary.problem_lines(problems, None) if everything else summary.problem_lines(problems)),
+        [f"{len(headers):,} of {summary.counted(len(cohort.scans), 'scan')} can be processed."],
+    ]
+    typer.echo("\n\n".join("\n".join(lines) for lines in sections if lines))
+    if len(headers) < len(cohort.scans):
+        raise typer.Exit(3 if headers else 2)

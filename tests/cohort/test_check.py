@@ -1,0 +1,78 @@
+import gzip
+
+import nibabel as nib
+import pytest
+from typer.testing import CliRunner
+
+from brainprep.cli.main import app
+from brainprep.cohort.problems import Problem
+from brainprep.cohort.summary import problem_lines
+
+
+@pytest.fixture
+def check(tmp_path):
+    return lambda *options: CliRunner().invoke(app, ["check", str(tmp_path), *options])
+
+
+def test_a_sound_cohort(head, save, tree, check):
+    save("1.nii")
+    nib.MGHImage(head.data, head.affine).to_filename(tree() / "2.mgz")
+    root = tree(content={"participants.tsv": "id\tage\tsex\tsite\n1\t30\tF\tA\n2\t41\t\tB\n"})
+    before = sorted(root.rglob("*"))
+    result = check()
+    assert result.exit_code == 0
+    for line in (
+        "2 scans of 2 participants",
+        "30 to 41 years",
+        "1 female; missing for 1 scan",
+        "2 sites (A, B)",
+    ):
+        assert line in result.output
+    assert "error" not in result.output and "warning" not in result.output
+    assert sorted(root.rglob("*")) == before
+
+
+def test_each_fault_is_listed_by_scan_with_its_fix(save, tree, check):
+    whole = save("good.nii.gz").read_bytes()
+    plain = save("lost.nii", sform_code=0, qform_code=0).with_name("plain.nii")
+    plain.write_bytes(gzip.decompress(whole)[:-1])
+    plain.with_name("packed.nii.gz").write_bytes(whole[:-5000])
+    plain.with_name("twin.nii.gz").write_bytes(whole)
+    plain.with_name("link.nii.gz").symlink_to(".git/annex/objects/x")
+    save("sub-7_UNIT1.nii")
+    result = check()
+    assert result.exit_code == 3
+    for entry in (
+        "error: sub-packed, sub-plain\n    The file is truncated: it ends before its last voxel.\n    Fix: Copy",
+        "error: sub-lost\n    The header gives no orientation",
+        "error: sub-link\n    It is a DataLad link",
+        "warning: sub-twin\n    Its file has the same size and checksum as that of sub-good",
+        "warning: sub-7\n    It is an MP2RAGE UNI image",
+        "3 of 7 scans can be processed",
+    ):
+        assert result.output.count(entry) == 1
+
+
+def test_a_file_packed_in_blocks_is_not_called_truncated(save, check):
+    path = save("a.nii.gz")
+    raw = gzip.decompress(path.read_bytes())
+    path.write_bytes(gzip.compress(raw[:9000]) + gzip.compress(raw[9000:]))
+    assert check().exit_code == 0
+
+
+def test_input_with_no_usable_scan_exits_with_2(tree, check):
+    tree("empty.nii")
+    assert check().exit_code == 2
+
+
+def test_all_shows_the_file_behind_each_id(save, check):
+    path = save("Zoë [red] 1.nii")
+    assert f"sub-Zoered1\t{path}" in check("--all").output
+
+
+def test_a_long_list_is_cut_short_and_says_so():
+    problems = [Problem("warning", f"sub-{n:02}", "No row.") for n in range(30)]
+    problems += [Problem("error", f"sub-{n:02}", f"Fault {n}.") for n in range(30)]
+    short, full = ("\n".join(problem_lines(problems, limit)) for limit in (20, None))
+    assert "10 more errors" in short and "sub-04 and 25 more" in short
+    assert full.count("sub-29") == 2 and "more" not in full
