@@ -1,6 +1,6 @@
 """Every metric in plain words, and the rules that a config makes of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -144,8 +144,8 @@ class Rule(NamedTuple):
     def demand(self) -> str:
         return f"{'above' if self.is_minimum else 'below'} {self.threshold:g}"
 
-    def margin(self, metrics: pd.DataFrame) -> pd.Series:
-        """How far each scan is on the right side of the threshold. Zero or less fails; NaN is not judged."""
+    def margin(self, metrics: Any) -> Any:
+        """How far a scan, or a table of them, is inside the threshold. 0 or less fails; NaN is not judged."""
         return (metrics[self.metric] - self.threshold) * (1 if self.is_minimum else -1)
 
     def explain(self, value: float) -> str:

@@ -1,0 +1,81 @@
+"""What the pages show: the store's record of QC, read once."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from featurestore import Store
+from featurestore.tabular import find_column
+from qc.config import QCConfig
+from qc.files import read_measures
+from qc.rules import METRICS, Metric, rules_of
+
+DIAGNOSIS_NAMES = ("diagnosis", "dx", "dx_group", "group")
+
+# The rows of a scan's sheet of pictures: a title, and what to look for.
+PICTURES = {
+    "scan": ("Scan", "As it was read, along the scanner's axes. Look for rings, ghosts, blur and cut edges."),
+    "mask": (
+        "Brain mask",
+        "The yellow line should hold all of the cortex and cerebellum, and no scalp or eye.",
+    ),
+    "tissues": ("Tissues", "Grey matter is orange, white matter is white, and fluid is blue."),
+    "atlas": ("Regions", "The Neuromorphometrics atlas, carried to this head."),
+    "surfaces": ("Surfaces", "Yellow should follow the edge of white matter, and blue that of grey matter."),
+    "registration": (
+        "Registration",
+        "The quasi-raw image under the template's brain (blue) and WM (orange).",
+    ),
+    "vbm": ("VBM", "Modulated grey matter, under the outline of the template's."),
+    "thickness": ("Thickness", "From 1 mm (purple) through 2 (teal) and 3 (green) to 4 mm (yellow)."),
+}
+
+
+class Findings:
+    """Every scan's row, metrics, decisions and pictures. Pages take verdicts from here and make none."""
+
+    def __init__(self, store: Store, folders: Mapping[str, Path], config: QCConfig) -> None:
+        scans = store.scans
+        diagnosis = find_column(scans.columns, DIAGNOSIS_NAMES)
+        self.scans = scans.assign(
+            diagnosis=as_text(scans[diagnosis]) if diagnosis else None,
+            verdict=np.select(
+                [scans["qc_pass"], scans["status"] == "failed"], ["passed", "failed"], "excluded"
+            ),
+        )
+        self.metrics = store.qc.select_dtypes("number").astype(float).dropna(axis=1, how="all")
+        self.rules = rules_of(config, self.metrics)
+        self.about = {name: METRICS.get(name, Metric(name, "Given by the engine.")) for name in self.metrics}
+        self.decisions = store.decisions.reindex(
+            columns=["scan_id", "stream", "status", "passed", "rule", "automatic", "rating", "note", "reason"]
+        )
+        self.decisions_of: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        for row in plain(self.decisions).to_dict("records"):
+            self.decisions_of[row["scan_id"]].append(row)
+        self.pages = {scan_id: page_name(scan_id) for scan_id in scans.index}
+        measures = {scan_id: read_measures(folders[scan_id]) for scan_id in scans.index if scan_id in folders}
+        self.pictures = {scan_id: found["pictures"] for scan_id, found in measures.items() if found}
+
+
+def page_name(scan_id: str) -> str:
+    """A file name, without its ending, that is safe on any system and in any link."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", scan_id)[:150]
+    return safe if safe == scan_id else f"{safe}-{zlib.crc32(scan_id.encode()):08x}"
+
+
+def plain(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as Python objects, with None for what is missing."""
+    return table.astype(object).where(table.notna(), None)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Codes as people wrote them: 1, not 1.0."""
+    return column.map(
+        lambda value: f"{value:g}" if isinstance(value, float) else str(value), na_action="ignore"
+    )

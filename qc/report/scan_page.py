@@ -1,0 +1,70 @@
+"""The content of one scan's page."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from qc.report.findings import PICTURES, Findings, plain
+
+LOG_BYTES = 8000  # The end of a log, where the error is.
+_FACTS = {"participant_id": "Participant", "session": "Session", "age": "Age", "sex": "Sex", "site": "Site"}
+_FACTS |= {"diagnosis": "Diagnosis", "tiv": "TIV, ml", "gmv": "GM, ml", "wmv": "WM, ml", "csfv": "CSF, ml"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanRecord:
+    """What the pipeline knows of a scan beyond the store. The log of a stream is shown if it failed."""
+
+    notes: Sequence[str] = ()
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    logs: Mapping[str, Path] = field(default_factory=dict)
+
+
+def scan_contents(findings: Findings, records: Mapping[str, ScanRecord]) -> Iterator[dict[str, Any]]:
+    metrics = plain(findings.metrics).to_dict("index")
+    for scan_id, scan in plain(findings.scans).to_dict("index").items():
+        record = records.get(scan_id, ScanRecord())
+        decisions = findings.decisions_of[scan_id]
+        fine = {row["stream"] for row in decisions if row["status"] != "failed"}
+        logs = record.logs if scan["status"] == "failed" else {}
+        yield {
+            "scan_id": scan_id,
+            "page": findings.pages[scan_id],
+            "scan": scan,
+            "facts": {title: scan[name] for name, title in _FACTS.items() if scan.get(name) is not None},
+            "decisions": decisions,
+            "pictures": [PICTURES[name] for name in findings.pictures.get(scan_id, [])],
+            "metrics": list(_metric_rows(metrics[scan_id], findings)),
+            "notes": record.notes,
+            "provenance": list(flattened(record.provenance)),
+            "logs": {name: _tail(path) for name, path in logs.items() if name not in fine and path.exists()},
+        }
+
+
+def _metric_rows(values: Mapping[str, float | None], findings: Findings) -> Iterator[dict[str, Any]]:
+    for name, value in values.items():
+        if value is not None:
+            rules = [rule for rule in findings.rules if rule.metric == name]
+            yield {
+                "about": findings.about[name],
+                "value": value,
+                "demand": " and ".join(rule.demand for rule in rules),
+                "broken": any(rule.margin(values) <= 0 for rule in rules),
+            }
+
+
+def flattened(tree: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts, each with its dotted path."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{path}{key}.")
+        else:
+            yield f"{path}{key}", value
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES))
+        return log.read().decode(errors="replace")

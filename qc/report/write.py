@@ -1,0 +1,97 @@
+"""Write the folder of reports, touching only the files that change."""
+
+import filecmp
+import shutil
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from featurestore import Store
+from featurestore.files import atomic, write_text
+from qc.config import QCConfig
+from qc.files import PICTURES
+from qc.report.cohort_page import cohort_content
+from qc.report.findings import Findings
+from qc.report.methods import methods_paragraph, references
+from qc.report.scan_page import ScanRecord, flattened, scan_contents
+
+
+def write_reports(
+    store: Store,
+    destination: Path,
+    *,
+    folders: Mapping[str, Path] | None = None,
+    records: Mapping[str, ScanRecord] | None = None,
+    config: QCConfig | None = None,
+    methods: Sequence[str] = (),
+    citations: Sequence[str] = (),
+    simulated: bool = False,
+) -> Path:
+    """Write a page for the cohort and one for each scan, and return the path of the first.
+
+    Open `store` with `include="all"`. `folders` are the destinations of `measure_scan`, `config` is the one
+    that the scans were judged by, and `methods` are the engines' sentences on what they did. The pages link
+    to the `models/*/report.html` beside `destination`.
+    """
+    folders = folders or {}
+    findings = Findings(store, folders, config or QCConfig())
+    pages = _environment(simulated)
+    for asset in (files(__package__) / "assets").iterdir():
+        _write_if_changed(destination / "assets" / asset.name, asset.read_text(encoding="utf-8"))
+
+    wanted = set()
+    for content in scan_contents(findings, records or {}):
+        page = destination / "scans" / f"{content['page']}.html"
+        _write_if_changed(page, pages.get_template("scan.html").render(content, pages=findings.pages))
+        wanted.add(page)
+        if content["pictures"]:
+            _copy_if_changed(folders[content["scan_id"]] / PICTURES, page.with_suffix(".webp"))
+            wanted.add(page.with_suffix(".webp"))
+    for path in destination.glob("scans/*"):
+        if path.suffix in (".html", ".webp") and path not in wanted:
+            path.unlink()
+
+    index = pages.get_template("cohort.html").render(
+        cohort_content(store, findings),
+        methods=methods_paragraph(store, findings, methods, simulated=simulated),
+        references=references(findings, citations),
+        recipes={name: list(flattened(store.recipe(name))) for name in store.features},
+        models=sorted(path.parent.name for path in destination.parent.glob("models/*/report.html")),
+    )
+    _write_if_changed(destination / "index.html", index)
+    return destination / "index.html"
+
+
+def _environment(simulated: bool) -> Environment:
+    pages = Environment(
+        loader=PackageLoader("qc.report"),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    pages.globals["simulated"] = simulated
+    pages.filters["number"] = _number
+    return pages
+
+
+def _number(value: object) -> object:
+    """Few digits: they are enough to read, and one more scan in the cohort then changes few pages."""
+    if not isinstance(value, float):
+        return value
+    return f"{value:.0f}" if abs(value) >= 100 else f"{round(value, 3) + 0:.3g}"
+
+
+def _write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_text(path, text)
+
+
+def _copy_if_changed(source: Path, copy: Path) -> None:
+    if not copy.exists() or not filecmp.cmp(source, copy):
+        with atomic(copy) as partial:
+            shutil.copy2(source, partial)
