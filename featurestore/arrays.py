@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -107,7 +106,7 @@ class LazyArray:
         """Straight into `target` when the file is as the writer makes it, which spares parsing and a copy."""
         if name := self._files[row]:
             try:
-                with open(f"{self._root}{os.sep}{name.decode()}", "rb", buffering=0) as file:
+                with (self._root / name.decode()).open("rb", buffering=0) as file:
                     if (
                         file.read(len(self._header)) == self._header
                         and file.readinto(target.data) == target.nbytes

@@ -27,13 +27,13 @@ class ScanDataset:
         features: str | Sequence[str],
         target: str | Sequence[str] | None,
         transform: Callable[[Any], Any] | None,
-        all_scans: pd.DataFrame,
     ) -> None:
         self.scan_ids = store.scans.index
         self.transform = transform
         self.classes: dict[str, list[Any]] = {}
         self._features, self._target = features, target
         self._inputs = {name: _inputs(store, name) for name in listed(features)}
+        all_scans = store.everything().scans
         columns = all_scans.iloc[:, positions(all_scans.columns, listed(target or ()), "column")]
         self._targets = {name: self._encode(columns[name]) for name in columns}
 

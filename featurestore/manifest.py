@@ -71,6 +71,11 @@ def locate(path: Location) -> Path:
     raise UsageError(f"{path} holds no feature store.", "`brainprep run` or `brainprep import` makes one.")
 
 
+def store_folder(output: Path) -> Path:
+    """Where the store of an output folder is or will be. `output` may also be an existing store."""
+    return output if (output / MANIFEST).is_file() else output / "store"
+
+
 def parse(text: bytes, root: Path) -> Manifest:
     try:
         body = json.loads(text)

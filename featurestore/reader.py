@@ -55,10 +55,10 @@ class Store:
         return len(self._scans)
 
     def __repr__(self) -> str:
-        return summary.as_text(self, len(self._all))
+        return summary.as_text(self)
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self, len(self._all))
+        return summary.as_html(self)
 
     @property
     def digest(self) -> str:
@@ -106,7 +106,7 @@ class Store:
     def select(
         self, query: str | None = None, *, ids: Iterable[str] | None = None, split: str | None = None
     ) -> Self:
-        """Fewer scans: by a pandas query on `scans`, by ids (in the order given), or by the `split` column."""
+        """Fewer scans: by a pandas query on `scans`, by ids (in that order), or by the `split` column."""
         scans = self._scans
         if ids is not None:
             scans = scans.iloc[self._positions(ids)]
@@ -116,11 +116,17 @@ class Store:
             scans = scans[scans["split"].astype("string").isin([split])]
         if query is not None:
             try:
-                scans = scans.query(query, level=1)
+                scans = scans[_condition(scans.eval(query, level=1))]
             except pd.errors.UndefinedVariableError as error:
                 hint = suggest(str(error).split("'")[1], scans.columns)
                 raise UsageError(f"In the query {query!r}, {error}.", hint) from None
+            except (SyntaxError, TypeError, KeyError, ValueError) as error:
+                raise UsageError(f"The query {query!r} cannot be answered: {error}.") from None
         return self._showing(scans)
+
+    def everything(self) -> Self:
+        """Every scan of the store, whatever is selected here."""
+        return self._showing(self._all)
 
     def table(
         self,
@@ -175,7 +181,7 @@ class Store:
     ) -> np.ndarray:
         """(scans, values) in memory, for scikit-learn: voxels or vertices in the mask, channel by channel.
 
-        Label channels are left out. As in `table` and `array`, only a table is adjusted unless `tiv` is given.
+        Label channels are left out. Without `tiv`, a table is scaled as in `table`, and an array is not.
         """
         if self.feature(feature).kind == "table":
             if mask is not None:
@@ -195,7 +201,7 @@ class Store:
         transform: Callable[[Any], Any] | None = None,
     ) -> ScanDataset:
         """Samples for a PyTorch `DataLoader`. `target` names columns of `scans`."""
-        return ScanDataset(self, features, target, transform, self._all)
+        return ScanDataset(self, features, target, transform)
 
     def resource(self, feature: str, role: str) -> "Resource":
         """The feature's "mask", "template", "atlas", "mesh_left" or "mesh_right"."""
@@ -261,9 +267,7 @@ class Store:
     def _training(self, fit_on: "Store | Iterable[str]") -> Self:
         if isinstance(fit_on, Store) and fit_on.path != self.path:
             raise UsageError("`fit_on` is another store.", "Merge the two, or use `tiv.TivRegression`.")
-        return self._showing(self._all).select(
-            ids=fit_on.scans.index if isinstance(fit_on, Store) else fit_on
-        )
+        return self.everything().select(ids=fit_on.scans.index if isinstance(fit_on, Store) else fit_on)
 
     def _one(self, feature: str, scan_id: str) -> np.ndarray:
         scan = self.select(ids=scan_id)
@@ -300,3 +304,9 @@ class Store:
         if unknown.any() and (count := int((unknown & self.has(feature)).sum())):
             message = f'{count} scan(s) have no TIV, so their adjusted volumes are NaN; tiv="raw" has them.'
             warnings.warn(message, stacklevel=3)
+
+
+def _condition(result: Any) -> pd.Series:
+    if not pd.api.types.is_bool_dtype(result):
+        raise ValueError("it is not a condition, such as age > 40")
+    return result

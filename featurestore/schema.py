@@ -12,7 +12,8 @@ from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 from featurestore.neuromorphometrics import REGIONS, VBM_ROI_NAMES
 
-VOLUME_UNITS = ("ml", "mm^3", "ml/ml")  # the last is a modulated map: tissue in the head per template volume
+# "ml/ml" is a modulated map: tissue in the head per volume of template. "volume" is in an unknown unit.
+VOLUME_UNITS = ("ml", "mm^3", "ml/ml", "volume")
 LABEL_UNIT = "label"
 COHORT_TABLES = ("scans", "qc", "decisions")
 

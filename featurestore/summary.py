@@ -11,21 +11,22 @@ if TYPE_CHECKING:
 _PREVIEW_COLUMNS = ["participant_id", "session", "age", "sex", "site", "tiv", "status", "qc_pass", "reason"]
 
 
-def as_text(store: "Store", total: int) -> str:
-    lines = [f"Store at {store.path}", _cohort(store.scans, total)]
+def as_text(store: "Store") -> str:
+    lines = [f"Store at {store.path}", _cohort(store)]
     return "\n".join([*lines, _features(store).to_string()] if store.features else lines)
 
 
-def as_html(store: "Store", total: int) -> str:
+def as_html(store: "Store") -> str:
     preview = store.scans[_PREVIEW_COLUMNS].dropna(axis="columns", how="all")
     return (
         f"<div><p><b>Feature store</b> <code>{escape(str(store.path))}</code><br>"
-        f"{escape(_cohort(store.scans, total))}</p>{_features(store).to_html(border=0)}"
+        f"{escape(_cohort(store))}</p>{_features(store).to_html(border=0)}"
         f"{preview.to_html(max_rows=6, border=0, na_rep='', float_format='{:.1f}'.format)}</div>"
     )
 
 
-def _cohort(scans: pd.DataFrame, total: int) -> str:
+def _cohort(store: "Store") -> str:
+    scans, total = store.scans, len(store.everything())
     facts = [f"{len(scans):,} of {total:,} scans selected", f"{scans['person'].nunique():,} people"]
     if scans["age"].notna().any():
         facts.append(f"ages {scans['age'].min():.0f} to {scans['age'].max():.0f}")

@@ -1,0 +1,1 @@
+"""`brainprep import`: features that were made elsewhere, as a store."""

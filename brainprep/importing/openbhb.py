@@ -1,0 +1,36 @@
+"""Importing OpenBHB, or an export in its layout."""
+
+from pathlib import Path
+
+from brainprep.cohort.problems import Problem
+from brainprep.importing.request import Request, with_participants
+from featurestore import Writer
+from featurestore.errors import UsageError
+from featurestore.openbhb.folder import OpenBHBFolder
+
+NAME = "openbhb"
+
+
+def recognises(source: Path) -> bool:
+    return OpenBHBFolder(source).is_recognised()
+
+
+def load(request: Request, writer: Writer) -> None:
+    folder = OpenBHBFolder(request.source)
+    scans, qc, decisions = folder.cohort()
+    options = {"copy": request.copy, "checksums": request.checksums, "replace": request.replace}
+    folder.write(writer, scans["scan_id"], progress=request.progress, **options)
+    for key in folder.strays(scans.index):
+        request.report(Problem("warning", f"sub-{key}", "It has files but no row, so it is left out."))
+    held = {scan_id for name in writer.features for scan_id in writer.stored(name)}
+    if not held:
+        raise UsageError(f"No participant that {request.source} lists has any values there.")
+    scans = scans.set_index("scan_id")
+    if decisions is None and len(absent := scans.index.difference([*held])):  # an export keeps failed scans
+        request.report(Problem("note", None, f"{len(absent)} participant(s) have no files and are left out."))
+        scans = scans.drop(absent)
+    writer.set_scans(
+        with_participants(scans, request).assign(imported_from=NAME),
+        qc=qc[qc["scan_id"].isin(scans.index)],
+        decisions=None if decisions is None else decisions[decisions["scan_id"].isin(scans.index)],
+    )

@@ -1,0 +1,145 @@
+"""Writing a store in OpenBHB's layout."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from featurestore import files, resources
+from featurestore.errors import UsageError
+from featurestore.manifest import Location
+from featurestore.openbhb import layout, participants, sheets
+from featurestore.reader import Store
+from featurestore.schema import Feature
+from featurestore.verify import Progress
+
+_REGION_LISTS = {
+    "vbm_roi": "cat12vbm_labels.txt",
+    "desikan_roi": "freesurfer_atlas-desikan_labels.txt",
+    "destrieux_roi": "freesurfer_atlas-destrieux_labels.txt",
+}
+_CHANNEL_LISTS = {
+    "desikan_roi": "freesurfer_channels.txt",
+    "destrieux_roi": "freesurfer_channels.txt",
+    "xhemi": "freesurfer_xhemi_channels.txt",
+}
+_README = """\
+# Brain features in OpenBHB's layout
+
+Written by brainprep: {count} scans. File names follow OpenBHB so that its loaders work. "cat12vbm",
+"freesurfer" and "MNI152" in a name **do not say what made the numbers**; this table does.
+
+| Feature | Files | Engine | Template |
+|---|---|---|---|
+{rows}
+
+Values are not scaled by TIV. Full recipes are in `{description}`. Each scan is one `participant_id`:
+in `participants.tsv`, keep rows with the same `person` on one side of a split.
+"""
+
+
+def export(
+    store: Store, destination: Location, *, features: list[str] | None = None, progress: Progress = iter
+) -> list[str]:
+    """Write the selected scans to a new folder, which appears whole or not at all. Returns remarks."""
+    destination = Path(destination).expanduser().resolve()
+    if destination.exists() and (destination.is_file() or any(destination.iterdir())):
+        raise UsageError(f"{destination} already exists and is not empty.", "Choose a new folder.")
+    if not len(store):
+        raise UsageError("No scan is selected, so there is nothing to export.")
+    chosen = [store.feature(name) for name in dict.fromkeys(features or store.features)]
+    people = participants.to_openbhb(store.scans, store.everything().scans)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=files.PARTIAL_PREFIX, dir=destination.parent) as scratch:
+        root = Path(scratch) / "export"
+        _write_cohort(store, people, root)
+        for feature in chosen:
+            _write_values(store, feature, people, root, progress)
+        _write_names([feature for feature in chosen if layout.is_standard(feature)], root / "resource")
+        remarks = [remark for feature in chosen for remark in _write_resources(store, feature, root)]
+        _describe(store, chosen, root)
+        root.replace(destination)
+    return remarks
+
+
+def _write_cohort(store: Store, people: pd.DataFrame, root: Path) -> None:
+    sheets.write(people, root / layout.PARTICIPANTS)
+    sheets.write(people[["participant_id", "siteXacq"]], root / layout.SITE_LABELS)
+    qc = store.qc.reindex(columns=list(dict.fromkeys([*layout.QC_COLUMNS, *store.qc])))
+    sheets.write(people[["participant_id"]].join(qc.rename(columns=layout.QC_COLUMNS)), root / layout.QC)
+
+
+def _write_values(
+    store: Store, feature: Feature, people: pd.DataFrame, root: Path, progress: Progress
+) -> None:
+    ids = people["participant_id"]
+    parts = people["split"].where(people["split"] == "train", "val")
+    values = store.array(feature.name)
+    for row in progress(np.flatnonzero(store.has(feature.name)).tolist()):
+        folder = root / parts.iloc[row] / "derivatives" / f"sub-{ids.iloc[row]}" / "ses-1"
+        folder.mkdir(parents=True, exist_ok=True)
+        np.save(folder / layout.array_name(feature, ids.iloc[row]), np.ascontiguousarray(values[row][None]))
+    if feature.kind == "table":
+        keys = ids.to_frame().assign(session=1)
+        table = pd.concat([keys, store.table(feature.name, tiv="raw")], axis="columns")
+        for part, rows in table.groupby(parts):
+            sheets.write(rows, root / str(part) / "derivatives" / layout.table_name(feature))
+
+
+def _write_names(features: list[Feature], folder: Path) -> None:
+    folder.mkdir()
+    described = {}
+    for feature in features:
+        names = feature.columns if feature.name == "vbm_roi" else feature.regions
+        shape = [-1, *feature.shape]
+        described[feature.name] = {"shape": shape, "features": names or None, "channels": feature.channels}
+        for lists, lines in ((_REGION_LISTS, names), (_CHANNEL_LISTS, feature.channels)):
+            if feature.name in lists:
+                files.write_text(folder / lists[feature.name], "".join(f"{line}\n" for line in lines))
+        if feature.name == "vbm_roi":  # loaders take a row's position as its value in the atlas
+            rows = (f"{i};{name};{name}\n" for i, name in enumerate(("BG", *feature.regions)))
+            files.write_text(folder / "neuromorphometrics.csv", "ROIid;ROIabbr;ROIname\n" + "".join(rows))
+    files.write_text(folder / "resources.json", json.dumps(described, indent=2) + "\n")
+
+
+def _write_resources(store: Store, feature: Feature, root: Path) -> list[str]:
+    name = feature.name
+    own = root / layout.OWN_FOLDER / name
+    own.mkdir(parents=True)
+    origins = store.provenance(name)[["input_sha256", "provenance"]][store.has(name)]
+    files.write_text(own / "provenance.json", origins.to_json(orient="index", double_precision=15))
+    for role in store.resources(name):
+        file, content = resources.encode(feature, role, store.resource(name, role))
+        (own / file).write_bytes(content)
+    if not layout.is_standard(feature):
+        return [
+            f"'{name}' is not one of OpenBHB's features; its files are {layout.array_name(feature, '*')}."
+        ]
+    role, target = ("atlas", layout.ATLAS) if name == "vbm_roi" else ("template", layout.TEMPLATES.get(name))
+    if target and role not in store.resources(name):
+        return [f"{target} is not written: the store has no {role} for '{name}'."]
+    if target and isinstance(image := store.resource(name, role), nib.Nifti1Image):
+        image.to_filename(root / target)
+    return []
+
+
+def _describe(store: Store, features: list[Feature], root: Path) -> None:
+    description = {
+        "version": layout.EXPORT_VERSION,
+        "features": {f.name: asdict(f) | {"recipe": store.recipe(f.name)} for f in features},
+        "scan_columns": store.scans.dtypes.astype(str).to_dict(),
+        "qc_columns": list(store.qc),
+    }
+    files.write_text(root / layout.DESCRIPTION, json.dumps(description, indent=1) + "\n")
+    store.decisions.to_parquet(root / layout.OWN_FOLDER / "decisions.parquet")
+    rows = (
+        f"| {layout.label(f)} | `{layout.array_name(f, '*')}` | {recipe.get('engine', 'not recorded')} "
+        f"| {recipe.get('template', 'not recorded')} |"
+        for f, recipe in ((f, store.recipe(f.name)) for f in features)
+    )
+    readme = _README.format(count=len(store), rows="\n".join(rows), description=layout.DESCRIPTION)
+    files.write_text(root / "README.md", readme)
