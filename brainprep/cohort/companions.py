@@ -9,7 +9,8 @@ from typing import Any
 from brainprep.cohort.names import stem
 from brainprep.cohort.problems import Problem, Report, ignore
 
-_UNIFORM = re.compile(r"(?<![a-z])UNI(T1)?(?![a-z])([-_]Images)?", re.IGNORECASE)
+_UNIFORM = re.compile(r"acq-mp2rage_T1w|(?<![a-z])UNI(T1)?(?![a-z])([-_]Images)?", re.IGNORECASE)
+_SECOND_INVERSION = ("inv-2_MP2RAGE", "inv-2_part-mag_MP2RAGE", "inv-2_mp2rage", "INV2", "inv2")
 
 
 def read_json(path: Path, report: Report = ignore) -> dict[str, Any]:
@@ -24,18 +25,10 @@ def read_json(path: Path, report: Report = ignore) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def is_uniform_image(path: Path) -> bool:
-    """Whether the name is that of an MP2RAGE UNI image."""
-    return bool(_UNIFORM.search(path.name))
-
-
 def second_inversion(path: Path) -> Path | None:
     """The INV2 image beside an MP2RAGE UNI image, by its BIDS name or with `INV2` in place of `UNI`."""
-    if not is_uniform_image(path):
+    if not _UNIFORM.search(path.name):
         return None
-    name = stem(path.name)
-    prefix = name.removesuffix("_UNIT1")
-    stems = [f"{prefix}_inv-2_MP2RAGE", f"{prefix}_inv-2_part-mag_MP2RAGE"]
-    stems += [_UNIFORM.sub(word, name) for word in ("INV2", "inv2")]
+    stems = [_UNIFORM.sub(word, stem(path.name)) for word in _SECOND_INVERSION]
     candidates = (path.with_name(other + extension) for other in stems for extension in (".nii.gz", ".nii"))
     return next(filter(os.path.lexists, candidates), None)

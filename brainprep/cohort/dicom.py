@@ -104,7 +104,7 @@ def dicom_scans(folders: Iterable[tuple[Sequence[str], list[Path]]], report: Rep
             known, other = patients.setdefault(scan.participant_id, (patient, first))
             if any(a and b and a != b for a, b in zip(known, patient, strict=True)):
                 raise UsageError(
-                    f"{other} and {first} share the id {scan.participant_id} but differ in birth date or sex.",
+                    f"{other} and {first} are both {scan.participant_id} but differ in birth date or sex.",
                     "Put each person's files under a folder called sub-LABEL.",
                 )
             yield scan

@@ -30,7 +30,7 @@ _SKIPPED_FOLDERS = {
 }
 _NOT_DICOM = (*TABLE_SUFFIXES, ".json", ".bval", ".bvec", ".md", ".pdf", ".png", ".jpg", ".html", ".xml")
 _UNREAD_FORMATS = (".zip", ".tar", ".tar.gz", ".tgz", ".hdr", ".mnc", ".nrrd", ".mha", ".par")
-_NOT_MAGNITUDE = re.compile(r"_part-(phase|real|imag)_")
+_NOT_T1_ENTITY = re.compile(r"_(part-(phase|real|imag)|acq-inv[12])_", re.IGNORECASE)
 _LIST_THEM = "If it is a T1-weighted scan, give brainprep a table of paths that lists it."
 _MAX_ID_LENGTH = 150  # File names, which add to it, end at 255 bytes.
 
@@ -83,7 +83,8 @@ def scan_files(path: Path) -> list[Path]:
 
 def _folder_scans(root: Path, report: Report) -> Iterator[Scan]:
     is_bids = os.path.lexists(root / "dataset_description.json") and any(root.glob("sub-*/"))
-    people, scanned, others = set(), set(), []
+    people, others = set(), []
+    scanned: set[str] = set()
     for folder, parts, files in _walk(root, is_bids, report):
         if parts and parts[-1].startswith("sub-"):
             people.add(parts[-1])
@@ -149,7 +150,7 @@ def _is_t1(parts: tuple[str, ...], name: str, beside: list[str], report: Report)
         prefix, _, suffix = names.stem(name).rpartition("_")
         if suffix == "UNIT1" and any(names.stem(other) == f"{prefix}_T1w" for other in beside):
             return False
-        return suffix.lower() in names.T1_WORDS - {"mp2rage"} and not _NOT_MAGNITUDE.search(name)
+        return suffix.lower() in names.T1_WORDS - {"mp2rage"} and not _NOT_T1_ENTITY.search(name)
     if names.names_other_image(name):
         message = "Left out: its name says that it is not a T1-weighted scan."
         report(Problem("note", "/".join((*parts, name)), message, _LIST_THEM))

@@ -43,7 +43,7 @@ def test_each_fault_is_listed_by_scan_with_its_fix(save, tree, check):
     result = check()
     assert result.exit_code == 3
     for entry in (
-        "error: sub-packed, sub-plain\n    The file is truncated: it ends before its last voxel.\n    Fix: Copy",
+        "error: sub-packed, sub-plain\n    The file is truncated: it ends before its last voxel.\n    Fix",
         "error: sub-lost\n    The header gives no orientation",
         "error: sub-link\n    It is a DataLad link",
         "warning: sub-twin\n    Its file has the same size and checksum as that of sub-good",

@@ -229,7 +229,12 @@ def mp2rage(head):
 
 
 @pytest.mark.parametrize(
-    "names", [("sub-1_UNIT1.nii", "sub-1_inv-2_MP2RAGE.nii.gz"), ("p1_UNI_Images.nii", "p1_INV2.nii")]
+    "names",
+    [
+        ("sub-1_UNIT1.nii", "sub-1_inv-2_MP2RAGE.nii.gz"),
+        ("sub-1_acq-mp2rage_T1w.nii", "sub-1_inv-2_mp2rage.nii"),
+        ("p1_UNI_Images.nii", "p1_INV2.nii"),
+    ],
 )
 def test_mp2rage_noise_is_removed_with_inv2(head, save, mp2rage, names):
     paths = [save(name, data) for name, data in zip(names, mp2rage, strict=True)]

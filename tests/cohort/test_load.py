@@ -47,9 +47,7 @@ def test_a_given_table_replaces_the_inputs_own(tree):
             "sub-01/sub-01_sessions.tsv": "session_id\tage\nses-01\tn/a\nses-02\t384\n",
             "sub-01/sub-01_sessions.json": {"age": {"Units": "months"}},
         },
-        {
-            "sessions.tsv": "participant_id\tsession_id\tage\tsex\nsub-01\tses-01\t30\tF\nsub-01\tses-02\t32\tF\n"
-        },
+        {"sessions.tsv": "id\tsession\tage\tsex\nsub-01\tses-01\t30\tF\nsub-01\tses-02\t32\tF\n"},
     ],
 )
 def test_age_per_session(tree, content):

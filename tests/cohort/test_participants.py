@@ -22,7 +22,7 @@ def read(tree):
     "text",
     [
         "participant_id\tage\tsex\tsite\nsub-01\t34.5\tM\tGuys\nsub-02\tn/a\tF\tGuys\n",
-        "\ufeffMy study;;;\n\nSubject ID;Gender;Age (years);Centre\n01;male;34,5;Guys\n;;;\n02;FEMALE;;GUYS\n",
+        "\ufeffStudy;;;\n\nSubject ID;Gender;Age (years);Centre\n01;male;34,5;Guys\n;;;\n02;FEMALE;;GUYS\n",
         "ID,Sex (M/F),age_at_scan,SITE_ID\nSUB-01,m,34.5 y,Guys\nsub_02,Woman,NA,guys\nsub_02,f,NA,guys\n",
     ],
 )
