@@ -17,7 +17,12 @@ from pydantic import (
 from featurestore.errors import suggest
 
 # Each classical model, with the hyperparameters that its nested search covers.
-CLASSICAL = {"ridge": {"alpha"}, "logistic": {"C"}, "elastic-net": {"alpha", "l1_ratio"}, "svm": {"C", "gamma"}}
+CLASSICAL = {
+    "ridge": {"alpha"},
+    "logistic": {"C"},
+    "elastic-net": {"alpha", "l1_ratio"},
+    "svm": {"C", "gamma"},
+}
 CNNS = ("small-cnn", "alexnet", "resnet18", "densenet121", "tiny-densenet", "sfcn")
 MODELS = (*CLASSICAL, "mlp", *CNNS)
 VOLUMES = ("vbm", "quasiraw")
@@ -27,7 +32,13 @@ ALL_RUNS = "all"
 
 # Dufumier (2022), section 4.3.4: Adam at 1e-4, times 0.9 every 10 of 300 epochs.
 PRESETS: dict[str, dict[str, Any]] = {
-    "thesis": {"optimiser": "adam", "learning_rate": 1e-4, "schedule": "step", "epochs": 300, "weight_decay": 0},
+    "thesis": {
+        "optimiser": "adam",
+        "learning_rate": 1e-4,
+        "schedule": "step",
+        "epochs": 300,
+        "weight_decay": 0,
+    },
 }
 
 Augmentation = Literal[
@@ -133,7 +144,9 @@ class Run(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"fold{self.fold}-seed{self.seed}-member{self.member}" + (f"-n{self.size}" if self.size else "")
+        return f"fold{self.fold}-seed{self.seed}-member{self.member}" + (
+            f"-n{self.size}" if self.size else ""
+        )
 
 
 class Experiment(_Section):

@@ -1,0 +1,179 @@
+"""A store's scans as rows of numbers. Nothing here is fitted: each scan is transformed alone."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brainprep.learn.errors import NotEnoughDataError
+from brainprep.learn.experiment import Experiment
+from brainprep.learn.resample import Resampler
+from featurestore import Store
+from featurestore.errors import UsageError, suggest
+from featurestore.grids import Grid
+from featurestore.manifest import Location, canonical
+from featurestore.tiv import scale_factors
+
+Reader = Callable[[np.ndarray], np.ndarray]
+"""From positions in a cohort to a float32 matrix with one row each."""
+
+BATCH_VALUES = 2**24
+CACHE_VALUES = 2**28
+MLP_VERTICES = 10242  # all 163,842 would give the first layer 250 million weights
+
+
+def batches(rows: np.ndarray, width: int, values: int = BATCH_VALUES) -> Iterator[np.ndarray]:
+    """`rows` in runs that hold about `values` numbers."""
+    size = max(1, values // max(width, 1))
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+class Data:
+    """The scans that passed QC for an experiment's features, and a reader of their flattened inputs."""
+
+    def __init__(self, output: Location, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.notes: list[str] = []
+        self.store = self._usable(_open(output, experiment.features))
+        self.scans = self.store.scans
+        self.feature = self.store.feature(experiment.features[0])
+        self.grid: Grid | None = None
+        self.columns: list[str] = []
+        self.shape: tuple[int, ...]
+        if self.feature.kind == "table":
+            self._open_tables()
+        else:
+            self._open_arrays()
+        self.width = math.prod(self.shape)
+        self._cache: dict[int, np.ndarray] = {}
+        self._caches = len(self.scans) * self.width <= CACHE_VALUES
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """A `Reader`. The result is the caller's to change."""
+        if self.feature.kind == "table":
+            return np.asarray(self._values[rows])
+        block = np.empty((len(rows), self.width), np.float32)
+        for place, row in enumerate(rows.tolist()):
+            values = self._cache[row] if row in self._cache else self._scan(row)
+            block[place] = values
+            if self._caches:
+                self._cache[row] = values
+        return block
+
+    def column(self, name: str) -> pd.Series | None:
+        """A column of the scans table in any letter case, or None if it holds nothing."""
+        matches = [name] if name in self.scans else [c for c in self.scans if c.lower() == name.lower()]
+        return self.scans[matches[0]] if matches and self.scans[matches[0]].notna().any() else None
+
+    @property
+    def people(self) -> np.ndarray:
+        """Who each scan is of."""
+        named = self.scans["person"].fillna(self.scans["participant_id"])
+        return np.asarray(named.fillna(self.scans.index.to_series()), str)
+
+    @property
+    def sites(self) -> np.ndarray:
+        """Each scan's site, or "" where it is unknown."""
+        column = self.column(self.experiment.site_column)
+        return np.full(len(self.scans), "") if column is None else as_labels(column)
+
+    @property
+    def recipes(self) -> dict[str, Any]:
+        """How each feature was made, and how its numbers are laid out."""
+        recipes = {}
+        for name in self.experiment.features:
+            fields = asdict(self.store.feature(name))
+            layout = {key: np.array(fields[key]).tolist() for key in ("shape", "columns", "units", "affine")}
+            recipes[name] = {"recipe": self.store.recipe(name), "layout": layout}
+        return recipes
+
+    @property
+    def simulated(self) -> bool:
+        flagged = self.column("simulated")
+        in_recipe = any(self.store.recipe(name).get("simulated") for name in self.experiment.features)
+        return in_recipe or (flagged is not None and bool(flagged.dropna().any()))
+
+    @property
+    def digest(self) -> str:
+        """A checksum of the inputs, which other features of the store do not affect."""
+        digest = hashlib.sha256(canonical([self.recipes, self.scans.index.tolist()]).encode())
+        if self.feature.kind == "table":
+            digest.update(self._values.tobytes())
+        else:
+            digest.update(self.store.provenance(self.feature.name)[["file", "sha256"]].to_csv().encode())
+            digest.update(self._factors.tobytes())
+        return digest.hexdigest()
+
+    def _usable(self, store: Store) -> Store:
+        volumes = any(
+            name == "vbm" or store.feature(name).volume_columns for name in self.experiment.features
+        )
+        self._by_tiv = volumes and self.experiment.inputs.tiv == "scaled"
+        known = np.isfinite(scale_factors(store.scans["tiv"]))
+        if not self._by_tiv or known.all():
+            return store
+        self.notes.append(f"{(~known).sum()} scan(s) have no TIV and are left out; `tiv: raw` keeps them.")
+        return store.select(ids=store.scans.index[known])
+
+    def _open_tables(self) -> None:
+        names = self.experiment.features
+        if any(self.store.feature(name).kind != "table" for name in names):
+            raise UsageError("Only tables can be joined; an array must be the only feature.")
+        tables = [self.store.table(name, tiv="proportion" if self._by_tiv else "raw") for name in names]
+        table = pd.concat(tables, axis=1)
+        self.columns = table.columns.tolist()
+        self._values = np.ascontiguousarray(table.where(np.isfinite(table)), np.float32)
+        self.shape = (len(self.columns),)
+
+    def _open_arrays(self) -> None:
+        inputs, feature = self.experiment.inputs, self.feature
+        self._array = self.store.array(feature.name)
+        self._factors = scale_factors(self.scans["tiv"]) if self._by_tiv else np.ones(len(self.scans))
+        if self.experiment.is_volume:
+            self._resampler = Resampler(feature.grid, inputs.voxel_mm, inputs.smooth_mm)
+            self._zscore = feature.name == "quasiraw" if inputs.zscore is None else inputs.zscore
+            self.grid = self._resampler.grid
+            self.shape = (1, *self.grid.shape)
+            return
+        self._channels = [i for i in range(feature.shape[0]) if i not in feature.label_channels]
+        self._length = math.prod(feature.shape[1:])
+        if feature.kind == "surface":  # each coarser icosphere is the first vertices of the finer ones
+            usual = MLP_VERTICES if self.experiment.model == "mlp" else self._length
+            self._length = min(inputs.vertices or usual, self._length)
+        self.shape = (len(self._channels), self._length)
+
+    def _scan(self, row: int) -> np.ndarray:
+        values = np.asarray(self._array[row], np.float32)
+        if self.grid is None:
+            return np.asarray(values.reshape(len(values), -1)[self._channels, : self._length].ravel())
+        volume = values[0]
+        volume *= np.float32(self._factors[row])
+        if self._zscore:
+            brain = volume != 0
+            inside = volume[brain]
+            volume[brain] = (inside - inside.mean()) / inside.std()
+        if not np.isfinite(volume).all():
+            raise UsageError(
+                f"The {self.feature.name} image of {self.scans.index[row]} has voxels that are not numbers.",
+                "Exclude that scan, or make it again.",
+            )
+        return self._resampler(volume).ravel()
+
+
+def as_labels(column: pd.Series) -> np.ndarray:
+    """A column as text, in which 1, 1.0 and "1" are one label and a missing value is ""."""
+    return np.asarray(column.convert_dtypes().astype("string").str.strip().fillna(""), str)
+
+
+def _open(output: Location, features: list[str]) -> Store:
+    held = Store(output, include="all").features
+    for name in features:
+        if name not in held:
+            raise NotEnoughDataError(
+                f"The store has no feature '{name}'.", suggest(name, held) if held else ""
+            )
+    return Store(output, features=features)

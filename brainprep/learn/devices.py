@@ -1,0 +1,64 @@
+"""Where a network runs: the device, its precision, and the other processes of torchrun."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+import torch
+from torch import Tensor, distributed, nn
+
+_WAIT = timedelta(hours=24)  # the others wait while the first process fits the linear model and predicts
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`half` is the type for mixed precision, or None for float32 throughout."""
+
+    device: torch.device
+    half: torch.dtype | None
+    rank: int = 0
+    processes: int = 1
+
+    @classmethod
+    def find(cls, precision: str = "auto") -> Self:
+        """CUDA when present. "auto" mixes precision only on hardware that is faster for it."""
+        if torch.cuda.is_available():
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(device)
+            torch.backends.cudnn.deterministic = True
+            half = (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
+            faster = True
+        else:
+            device, half, abilities = torch.device("cpu"), torch.bfloat16, torch.cpu.get_capabilities()
+            faster = any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+        mixed = precision == "mixed" or (precision == "auto" and faster)
+        rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        return cls(device, half if mixed else None, rank, processes)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
+
+    def share(self, module: nn.Module) -> nn.Module:
+        """`module`, with its gradients averaged over the processes."""
+        if self.processes == 1:
+            return module
+        on_gpu = self.device.type == "cuda"
+        if not distributed.is_initialized():
+            distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_WAIT)
+            atexit.register(distributed.destroy_process_group)
+        return nn.parallel.DistributedDataParallel(module, device_ids=[self.device] if on_gpu else None)
+
+    def total(self, value: Tensor) -> float:
+        """The sum over processes."""
+        if self.processes > 1:
+            distributed.all_reduce(value)
+        return value.item()
+
+    def agree_on_buffers(self, module: nn.Module) -> None:
+        """Give every process the first one's running statistics."""
+        for buffer in module.buffers() if self.processes > 1 else ():
+            distributed.broadcast(buffer, 0)

@@ -1,0 +1,147 @@
+"""Saved models. They are JSON and plain arrays, so loading one runs no code of its own."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from brainprep.learn.classical import Classical
+from brainprep.learn.data import Data, batches
+from brainprep.learn.experiment import Experiment, Run
+from brainprep.learn.layout import CARD, METRICS, SPLITS, ModelFolder, read_json
+from brainprep.learn.preparation import Preparation
+from brainprep.learn.splits import FITTING
+from brainprep.learn.target import Target
+from featurestore.errors import UsageError
+from featurestore.files import atomic
+from featurestore.manifest import Location, RecipeError, differences
+
+FORMAT = "brainprep-model"
+VERSION = 1
+MODEL, LINEAR = "model", "linear"
+SUPPORT = "support"
+_PREDICTION_VALUES = 2**26  # an SVM reads all its training scans for each batch, so batches are large
+
+
+class Estimator(Protocol):
+    """Each method takes prepared, flattened rows. `target.py` describes a prediction."""
+
+    def predict(self, values: np.ndarray) -> np.ndarray: ...
+    def embed(self, values: np.ndarray) -> np.ndarray: ...
+    def gradient(self, values: np.ndarray) -> np.ndarray: ...
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One run's estimator, with the preparation of its input."""
+
+    preparation: Preparation
+    estimator: Estimator
+
+    def predict(self, data: Data, rows: np.ndarray) -> np.ndarray:
+        read = self.preparation.reader(data)
+        parts = batches(rows, data.width, _PREDICTION_VALUES)
+        return np.concatenate([self.estimator.predict(read(part)) for part in parts])
+
+    def embed(self, data: Data, rows: np.ndarray, stride: int = 1) -> np.ndarray:
+        """A network's last hidden features, or a classical model's prepared input; every `stride`th one."""
+        read = self.preparation.reader(data)
+        parts = batches(rows, data.width)
+        return np.concatenate([self.estimator.embed(read(part))[:, ::stride].copy() for part in parts])
+
+    def save(self, folder: Path, kind: str) -> None:
+        arrays: dict[str, Any] = {f"input/{name}": value for name, value in self.preparation.arrays().items()}
+        with atomic(folder / f"{kind}.npz") as partial:
+            np.savez(partial, allow_pickle=False, **arrays, **self.estimator.arrays())
+
+    @classmethod
+    def load(cls, folder: Path, kind: str, experiment: Experiment, target: Target) -> Self:
+        path = folder / f"{kind}.npz"
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                inputs = {
+                    name.removeprefix("input/"): file[name] for name in file if name.startswith("input/")
+                }
+                arrays = {name: file[name] for name in file if not name.startswith("input/")}
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
+            raise UsageError(f"{path} cannot be read ({error}).", "Copy the model's whole folder.") from error
+        if kind == LINEAR or not experiment.is_network:
+            return cls(Preparation.from_arrays(inputs), Classical.from_arrays(arrays, folder / SUPPORT))
+        from brainprep.learn.supervised import Network
+
+        return cls(Preparation.from_arrays(inputs), Network.from_arrays(arrays, experiment, target))
+
+
+class Model:
+    """A trained model. It predicts with the mixture of all its folds, seeds and members.
+
+    A model built on a user's own module needs `module`, because a saved model is never trusted to name
+    the code that will be imported.
+    """
+
+    def __init__(self, path: Location, *, module: str | None = None) -> None:
+        self.folder = ModelFolder(Path(path))
+        card = read_card(self.folder.path)
+        self.experiment = Experiment.model_validate(card["experiment"])
+        if ":" in self.experiment.model:
+            if module is None:
+                raise UsageError(
+                    f"This model is built on the module '{self.experiment.model}'.",
+                    "If you trust that code, name it with --module.",
+                )
+            self.experiment = self.experiment.model_copy(update={"model": module})
+        self.target = Target(card["target"], tuple(card["classes"]))
+        self.recipes: dict[str, Any] = card["features"]
+        self.simulated: bool = card["simulated"]
+        self.runs = [Run(**run) for run in card["runs"]]
+
+    def predict(self, output: Location) -> pd.DataFrame:
+        """One row for each scan of the store that passed QC for the model's features.
+
+        `id_in_training` marks people with the id of one that the model was fitted on; their honest
+        predictions are those in the model's `predictions.parquet`.
+        """
+        data = Data(output, self.experiment)
+        if changes := list(differences(self.recipes, data.recipes)):
+            raise RecipeError(
+                f"These features were not made as the model's were (model -> store): {'; '.join(changes)}.",
+                "Process the scans with the model's recipe, or train on this store.",
+            )
+        if not len(data.scans):
+            raise UsageError("No scan of this store can be predicted.", " ".join(data.notes))
+        rows = np.arange(len(data.scans))
+        fits = (Fitted.load(self.folder.run(run), MODEL, self.experiment, self.target) for run in self.runs)
+        prediction = self.target.mix([fitted.predict(data, rows) for fitted in fits])
+        splits = pd.read_parquet(self.folder.path / SPLITS)
+        seen = np.isin(data.people, splits["person"][splits["role"].isin(FITTING)].unique())
+        frame = pd.DataFrame(self.target.to_columns(prediction) | {"id_in_training": seen}, data.scans.index)
+        frame.attrs["notes"] = data.notes + ["The model was trained on simulated scans."] * self.simulated
+        return frame
+
+
+def predict(model: Location, output: Location, *, module: str | None = None) -> pd.DataFrame:
+    """Apply the model in the folder `model` to the store in `output`."""
+    return Model(model, module=module).predict(output)
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    if not (folder / CARD).is_file():
+        reason = read_json(folder / METRICS).get("reason") if (folder / METRICS).is_file() else None
+        hint = (
+            f"Its training was skipped: {reason}" if reason else "Give a folder such as OUTPUT/models/NAME."
+        )
+        raise UsageError(f"{folder} holds no finished model.", hint)
+    try:
+        card: dict[str, Any] = read_json(folder / CARD)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{folder / CARD} cannot be read ({error}).") from error
+    if card.get("format") != FORMAT or card["version"] > VERSION:
+        raise UsageError(
+            f"{folder / CARD} is not a model of format {VERSION} or older.", "Upgrade brainprep."
+        )
+    return card

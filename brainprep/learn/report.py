@@ -1,0 +1,108 @@
+"""A model's report: one HTML file that opens from disk."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from brainprep.learn import figures, metrics
+from brainprep.learn.explain import Explanation
+from brainprep.learn.splits import TESTS
+from brainprep.learn.target import Target
+
+TOP_REGIONS = 15
+_STYLE: Any = {
+    "text.parse_math": False,  # users' labels stay text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.fontsize": 8,
+}
+
+
+class Evidence(NamedTuple):
+    target: Target
+    predictions: pd.DataFrame
+    embedding: pd.DataFrame
+    histories: list[list[dict[str, float]]]
+    explanation: Explanation | None
+
+
+def render(summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> str:
+    """The page for the content of `metrics.json`. A skipped experiment has no evidence."""
+    environment = Environment(
+        loader=PackageLoader("brainprep.learn", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["figure"] = lambda value: "n/a" if value is None or pd.isna(value) else f"{value:.3g}"
+    content: dict[str, Any] = {}
+    if evidence:
+        with matplotlib.rc_context(_STYLE):
+            content = {
+                "key": metrics.headline(evidence.target),
+                "tests": [test for test in TESTS if test in summary],
+                "plots": {title: _plot(draw) for title, draw in _plots(summary, evidence)},
+                "brains": dict(_brains(evidence.explanation)),
+            }
+        if evidence.explanation:
+            content["regions"] = evidence.explanation.table.nlargest(TOP_REGIONS, "occlusion")
+    return environment.get_template("report.html").render(summary=summary, config=config, **content)
+
+
+def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[tuple[str, Callable[[Axes], None]]]:
+    target, frame = evidence.target, evidence.predictions
+    given: dict[str, Any] = {"target": target, "frame": frame}
+    if target.classes:
+        yield "ROC, pooled over folds and seeds", partial(figures.roc, **given)
+    else:
+        yield "Predicted against true", partial(figures.predicted_against_true, **given)
+        if "linear_predicted" in frame:
+            yield (
+                "The same for the linear model",
+                partial(figures.predicted_against_true, **given, prefix="linear_"),
+            )
+        title = "Brain-age gap and its age bias" if target.name == "age" else "Error and its bias"
+        yield title, partial(figures.gap, **given)
+    if target.classes or frame["sd"].notna().all():
+        yield "Calibration", partial(figures.calibration, **given)
+    if evidence.histories:
+        yield "Loss of each run", partial(figures.losses, histories=evidence.histories)
+    if "learning_curve" in summary:
+        yield (
+            "Learning curve",
+            partial(figures.learning_curve, key=metrics.headline(target), points=summary["learning_curve"]),
+        )
+    for column, label in {"true": target.name, "site": "site"}.items():
+        if evidence.embedding[column].nunique() > 1:
+            draw = partial(figures.embedding, frame=evidence.embedding, column=column, label=label)
+            yield f"Embedding of the first run (training scans included), by {label}", draw
+
+
+def _brains(explanation: Explanation | None) -> Iterator[tuple[str, str]]:
+    if explanation and explanation.picture is not None:
+        for name, values in explanation.table.fillna(0).items():
+            figure = Figure((11, 2), layout="constrained")
+            figures.brain(figure, explanation.picture, values.to_numpy())
+            yield str(name).replace("_", " "), _encoded(figure)
+
+
+def _plot(draw: Callable[[Axes], None]) -> str:
+    figure = Figure((4.2, 3.4))
+    figure.subplots_adjust(0.15, 0.14, 0.95, 0.97)
+    draw(figure.subplots())
+    return _encoded(figure)
+
+
+def _encoded(figure: Figure) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=130, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
