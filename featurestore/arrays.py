@@ -2,7 +2,9 @@
 
 import io
 import math
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from featurestore.manifest import DamagedStoreError
 from featurestore.names import positions
 from featurestore.schema import Feature
 from featurestore.snapshot import Lease
+
+_READING_THREADS = 3  # enough to keep a disk busy; each holds one scan
 
 
 class LazyArray:
@@ -46,18 +50,21 @@ class LazyArray:
         return f"LazyArray({self.feature.name!r}, shape={self.shape}, {self.dtype}, {size_gb:.3g} GB on disk)"
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[row] for row in range(len(self)))
+        return self.stream(slice(None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        first, *within = key if isinstance(key, tuple) else (key,)
+        first, *within = (key or (Ellipsis,)) if isinstance(key, tuple) else (key,)
+        if first is None:
+            return self[tuple(within)][None]
         if first is Ellipsis:
-            first, within = slice(None), [Ellipsis, *within]
+            spans_scans = sum(part is not None for part in within) < self.ndim
+            return self[(slice(None), Ellipsis, *within) if spans_scans else tuple(within)]
         rows = self._rows(first)
         if within:
-            return self._part(rows, tuple(within))
+            return self._part(rows, tuple(within), sliced=isinstance(first, slice))
         block = np.empty((*np.shape(rows), *self.feature.shape), self.dtype)
         for place, row in np.ndenumerate(rows):
             self._read(row, block[place])
@@ -67,6 +74,17 @@ class LazyArray:
     def present(self) -> np.ndarray:
         """For each scan, whether it has values."""
         return np.asarray(self._files != b"")
+
+    def stream(self, scans: Any) -> Iterator[np.ndarray]:
+        """These scans one by one, in the order given. The next few are read while you work on this one."""
+        with ThreadPoolExecutor(_READING_THREADS) as pool:
+            waiting: deque[Future[np.ndarray]] = deque()
+            for row in np.ravel(self._rows(scans)):
+                waiting.append(pool.submit(self._read, row, np.empty(self.feature.shape, self.dtype)))
+                if len(waiting) > _READING_THREADS:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
 
     def path(self, scan: int | str) -> Path | None:
         """One scan's `.npy` file."""
@@ -95,14 +113,17 @@ class LazyArray:
                 return positions(self.scan_ids, key.tolist())
         return np.arange(len(self))[key]
 
-    def _part(self, rows: Any, within: tuple[Any, ...]) -> np.ndarray:
-        shape = np.broadcast_to(0, self.feature.shape)[within].shape
-        block = np.empty((*np.shape(rows), *shape), self.dtype)
+    def _part(self, rows: Any, within: tuple[Any, ...], *, sliced: bool) -> np.ndarray:
+        if any(np.ndim(part) for part in within):  # NumPy pairs and moves such axes, so it gets whole scans
+            first = slice(None) if sliced else np.arange(np.size(rows)).reshape(np.shape(rows))
+            return self[np.ravel(rows)][(first, *within)]
+        expected = np.broadcast_to(0, self.feature.shape)[within].shape
+        block = np.empty((*np.shape(rows), *expected), self.dtype)
         for place, row in np.ndenumerate(rows):
             block[place] = self.memmap(int(row))[within]
-        return block
+        return block[()]
 
-    def _read(self, row: int, target: np.ndarray) -> None:
+    def _read(self, row: int, target: np.ndarray) -> np.ndarray:
         """Straight into `target` when the file is as the writer makes it, which spares parsing and a copy."""
         if name := self._files[row]:
             try:
@@ -111,10 +132,11 @@ class LazyArray:
                         file.read(len(self._header)) == self._header
                         and file.readinto(target.data) == target.nbytes
                     ):
-                        return
+                        return target
             except OSError as error:
                 raise _unreadable(self._root / name.decode(), error) from error
         target[...] = self.memmap(int(row))
+        return target
 
 
 def _unreadable(path: Path, error: Exception) -> DamagedStoreError:

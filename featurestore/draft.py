@@ -91,7 +91,7 @@ class Draft:
             self.transaction.stage(table_file(feature.name), tables.parquet_bytes(table))
         if feature.volume_columns:
             ids = tables.ids_of(table)
-            values = tables.aligned_values(table, ids, feature.dtype)
+            values = tables.aligned_values(table.select, feature.columns, ids, feature.dtype)
             volumes = np.isin(feature.columns, feature.volume_columns)
             values[:, volumes] *= scale_factors(tiv_ml.reindex(ids))[:, None]
             scaled = tables.values_table(feature, ids.tolist(), values)

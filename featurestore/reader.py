@@ -4,6 +4,7 @@ import copy
 import json
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -150,10 +151,12 @@ class Store:
             names = names[positions(names, listed(columns), "column")]
         volumes = names.intersection(spec.volume_columns)
         scaled = tiv == "proportion" and len(volumes)
-        stored = self._snapshot.table((scaled_file if scaled else table_file)(feature), ["scan_id", *names])
+        read = partial(self._snapshot.table, (scaled_file if scaled else table_file)(feature))
 
         def rows(ids: pd.Index) -> pd.DataFrame:
-            return pd.DataFrame(tables.aligned_values(stored, ids, spec.dtype), ids, names, copy=False)
+            return pd.DataFrame(
+                tables.aligned_values(read, [*names], ids, spec.dtype), ids, names, copy=False
+            )
 
         if tiv != "raw" and len(volumes):
             self._warn_of_missing_tiv(feature)

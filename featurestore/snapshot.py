@@ -65,6 +65,7 @@ class Snapshot:
         self.manifest = Manifest()
         self.text = b""
         self._files: dict[str, pa.NativeFile | None] = {}
+        self._footers: dict[str, pq.FileMetaData] = {}
         while exists and (text := (root / MANIFEST).read_bytes()) != self.text:  # again if a writer got in
             self.text, self.manifest = text, parse(text, root)
             self._files = {name: self._open(name) for name in self.manifest.files}
@@ -110,7 +111,13 @@ class Snapshot:
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         try:
-            return pq.ParquetFile(self._file(name), page_checksum_verification=True).read(columns)
+            file = self._file(name)
+            if name not in self._footers:
+                self._footers[name] = pq.read_metadata(file)
+            reader = pq.ParquetFile(
+                file, metadata=self._footers[name], pre_buffer=False, page_checksum_verification=True
+            )
+            return reader.read(columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise DamagedStoreError(f"{self.root / name} cannot be read ({error}).") from error
 

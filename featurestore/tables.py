@@ -1,6 +1,7 @@
 """Typed Parquet tables, sorted by `scan_id`, whose columns carry their units."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ SCAN_COLUMNS = {
 INDEX_SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("scan_id", "input_sha256", "provenance", "file", "sha256")]
 )
+_BLOCK_VALUES = 2**22  # larger blocks read no faster
 
 
 def parquet_bytes(table: pa.Table) -> memoryview:
@@ -48,18 +50,25 @@ def values_table(feature: Feature, scan_ids: Sequence[str], values: np.ndarray) 
     return _with_units(table, dict(zip(feature.columns, feature.units, strict=True)))
 
 
-def aligned_values(table: pa.Table, scan_ids: pd.Index, dtype: str) -> np.ndarray:
-    """A table's numbers with one row for each of `scan_ids`; NaN where it has none."""
-    rows = ids_of(table).get_indexer(scan_ids)
-    columns = table.drop_columns("scan_id").columns
+def aligned_values(
+    read: Callable[[list[str]], pa.Table], columns: Sequence[str], scan_ids: pd.Index, dtype: str
+) -> np.ndarray:
+    """The numbers in `columns`, with one row for each of `scan_ids`; NaN where the table has none.
+
+    Columns are read in blocks, so that the whole table is in memory only once.
+    """
+    stored = ids_of(read(["scan_id"]))
+    rows = stored.get_indexer(scan_ids)
     values = np.empty((len(columns), len(rows)), dtype)
-    in_order = np.array_equal(rows, np.arange(len(table)))
-    if len(table):
-        for target, column in zip(values, columns, strict=True):
-            if in_order:
-                target[:] = column.to_numpy()
-            else:
-                column.to_numpy().take(rows, out=target, mode="wrap")
+    width = max(1, _BLOCK_VALUES // max(1, len(stored)))
+
+    def fill(start: int) -> None:
+        block = read(list(columns[start : start + width]))
+        for target, column in zip(values[start:], block.columns, strict=False):
+            column.to_numpy().take(rows, out=target, mode="clip")
+
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+        list(pool.map(fill, range(0, len(columns) if len(stored) else 0, width)))
     values[:, rows < 0] = np.nan
     return values.T
 

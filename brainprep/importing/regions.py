@@ -48,10 +48,7 @@ def load(request: Request, writer: Writer) -> None:
     sha256 = files.sha256(request.source)
     for scan_id, row in zip(regions.index, regions.to_numpy(), strict=True):
         writer.put(FEATURE, scan_id, row, input_sha256=sha256, provenance=origin)
-    outcome = {
-        "status": np.where(empty, "failed", "ok"),
-        "reason": np.where(empty, "Its row is empty.", None),
-    }
+    outcome = {"status": np.where(empty, "failed", "ok"), "reason": empty.map({True: "Its row is empty."})}
     writer.set_scans(scans.assign(**outcome, imported_from=NAME), qc=qc)
 
 
@@ -59,6 +56,10 @@ def _read(source: Path) -> pd.DataFrame:
     table = read_table(source)
     if find_column(table.columns, ID_COLUMNS) is None and _STATS2TABLE_ID.fullmatch(table.columns[0]):
         table = table.rename(columns={table.columns[0]: "participant_id"})
+    if twice := [name for name in table if f"{name}.2" in table and f"{name}.1" not in table]:
+        if differing := [name for name in twice if not table[name].equals(table[f"{name}.2"])]:
+            raise UsageError(f"{source} has two columns called '{differing[0]}'.", "Rename or remove one.")
+        table = table.drop(columns=[f"{name}.2" for name in twice])
     if table.empty:
         raise UsageError(f"{source} has a header but no rows.")
     return table

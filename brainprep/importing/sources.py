@@ -8,7 +8,7 @@ from brainprep.importing import openbhb, regions
 from brainprep.importing.request import Request
 from featurestore import Writer
 from featurestore.errors import UsageError
-from featurestore.manifest import store_folder
+from featurestore.manifest import RecipeError, store_folder
 
 
 class Kind(NamedTuple):
@@ -35,17 +35,25 @@ def import_source(request: Request, output: Path) -> Path:
     if kind is None:
         choices = " or ".join(kind.description for kind in KINDS)
         raise UsageError(f"Nothing in {source} can be imported.", f"Give {choices}.")
-    with Writer(path) as writer:
-        if not writer.scans.reindex(columns=["imported_from"])["imported_from"].isin([kind.name]).all():
-            raise UsageError(
-                f"{path} holds scans from another kind of source.",
-                "Import into a new folder; `brainprep merge` can then join the two.",
-            )
-        before = {name: writer.stored(name) for name in writer.features}
-        kind.load(request, writer)
-        if not request.replace:
-            _refuse_overwriting(before, writer)
+    try:
+        with Writer(path) as writer:
+            _update(kind, request, writer)
+    except RecipeError as error:
+        hint = error.hint if request.replace else "Add --replace, or import into a new folder."
+        raise RecipeError(error.message, hint) from None
     return path
+
+
+def _update(kind: Kind, request: Request, writer: Writer) -> None:
+    if not writer.scans.reindex(columns=["imported_from"])["imported_from"].isin([kind.name]).all():
+        raise UsageError(
+            f"{writer.path} holds scans from another kind of source.",
+            "Import into a new folder; `brainprep merge` can then join the two.",
+        )
+    before = {name: writer.stored(name) for name in writer.features}
+    kind.load(request, writer)
+    if not request.replace:
+        _refuse_overwriting(before, writer)
 
 
 def _refuse_overwriting(before: dict[str, dict[str, str]], writer: Writer) -> None:

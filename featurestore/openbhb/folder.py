@@ -119,10 +119,10 @@ class OpenBHBFolder:
         return description
 
     def _one(self, name: str) -> Path | None:
-        first, *others = self._paths.get(name) or [None]
-        if others:
-            raise UsageError(f"{name} is there twice: {first} and {others[0]}.", "Import one copy.")
-        return first
+        found = self._paths.get(name, [])
+        if found[1:]:
+            raise UsageError(f"{name} is there twice: {found[0]} and {found[1]}.", "Import one copy.")
+        return found[0] if found else None
 
     def _sheet(self, name: str) -> pd.DataFrame:
         """The table at the top, or else those of `train/` and `val/` together, by participant."""
