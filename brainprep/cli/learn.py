@@ -23,9 +23,14 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, {})}
 
 
+class _Echo(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        typer.echo(record.getMessage(), err=True)
+
+
 def _show_progress() -> None:
     log = logging.getLogger("brainprep.learn")
-    log.handlers = [logging.StreamHandler()]
+    log.handlers = [_Echo()]
     log.setLevel(logging.INFO)
 
 

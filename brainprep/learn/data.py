@@ -50,7 +50,7 @@ class Data:
             self._open_arrays()
         self.width = math.prod(self.shape)
         self._cache: dict[int, np.ndarray] = {}
-        self._caches = len(self.scans) * self.width <= CACHE_VALUES
+        self.caches = len(self.scans) * self.width <= CACHE_VALUES
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """A `Reader`. The result is the caller's to change."""
@@ -60,7 +60,7 @@ class Data:
         for place, row in enumerate(rows.tolist()):
             values = self._cache[row] if row in self._cache else self._scan(row)
             block[place] = values
-            if self._caches:
+            if self.caches:
                 self._cache[row] = values
         return block
 

@@ -101,7 +101,7 @@ class Training(_Section):
 
     preset: Literal["thesis"] | None = None
     epochs: PositiveInt = 100
-    batch_size: int = Field(16, ge=2)
+    batch_size: int = Field(8, ge=2)
     optimiser: Literal["adam", "adamw", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
     weight_decay: float = Field(0.01, ge=0)
@@ -240,7 +240,7 @@ DEFAULT_EXPERIMENTS = [
         name="age-cnn",
         model="small-cnn",
         inputs=Inputs(voxel_mm=6, scaling="global"),
-        training=Training(epochs=20, batch_size=8, learning_rate=2e-3),
+        training=Training(epochs=20, learning_rate=2e-3),
         one_job=True,
         resources=Resources(mem_mb=4000, runtime=240),
     ),

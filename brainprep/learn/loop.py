@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from brainprep.learn.data import Reader
 from brainprep.learn.devices import Machine
 from brainprep.learn.experiment import Training
+from brainprep.learn.layers import keep_freed_memory
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic
 
@@ -49,6 +50,8 @@ class Trainer:
         if checkpoint.exists():
             self._restore(torch.load(checkpoint, self.machine.device, weights_only=True))
             log.info("Resuming after epoch %d", len(self.history))
+        if self.machine.device.type == "cpu":
+            keep_freed_memory()
         shared, saved = self.machine.share(self.objective), time.monotonic()
         while not self._finished():
             self.history.append({"train": self._train_epoch(shared, train)})

@@ -11,16 +11,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from brainprep.learn.layers import Conv3d, NormPool
 from featurestore.errors import UsageError
 
 Shape = tuple[int, ...]
 
 
-def _unit(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int | None = None
-) -> list[nn.Module]:
-    padding = kernel // 2 if padding is None else padding
-    return [nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False), nn.BatchNorm3d(outputs)]
+def _unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+    return [Conv3d(inputs, outputs, kernel, stride, kernel // 2), nn.BatchNorm3d(outputs)]
 
 
 def _relu() -> nn.Module:
@@ -32,7 +30,7 @@ def _averaged(*layers: nn.Module) -> nn.Sequential:
 
 
 def _stem() -> list[nn.Module]:
-    return [*_unit(1, 64, 7, 2), _relu(), nn.MaxPool3d(3, 2, 1)]
+    return [Conv3d(1, 64, 7, 2, 3), NormPool(64, 3, 2, 1), _relu()]
 
 
 def mlp(shape: Shape) -> nn.Module:
@@ -51,8 +49,8 @@ def small_cnn(_: Shape) -> nn.Module:
 def alexnet(_: Shape) -> nn.Module:
     """The five-layer 3D AlexNet of Abrol et al. (2021)."""
     return nn.Sequential(
-        *_unit(1, 64, 5, 2, padding=0), _relu(), nn.MaxPool3d(3),
-        *_unit(64, 128, 3, padding=0), _relu(), nn.MaxPool3d(3),
+        Conv3d(1, 64, 5, 2), NormPool(64, 3, 3), _relu(),
+        Conv3d(64, 128, 3), NormPool(128, 3, 3), _relu(),
         *_unit(128, 192, 3), _relu(),
         *_unit(192, 192, 3), _relu(),
         *_unit(192, 128, 3), _relu(),
@@ -63,7 +61,7 @@ def alexnet(_: Shape) -> nn.Module:
 def sfcn(_: Shape) -> nn.Module:
     """The simple fully convolutional network of Peng et al. (2021)."""
     widths = pairwise([1, 32, 64, 128, 256, 256])
-    layers = [layer for sizes in widths for layer in (*_unit(*sizes, 3), nn.MaxPool3d(2), _relu())]
+    layers = [layer for a, b in widths for layer in (Conv3d(a, b, 3, 1, 1), NormPool(b, 2, 2), _relu())]
     return nn.Sequential(*_averaged(*layers, *_unit(256, 64, 1), _relu()), nn.Dropout(0.5))
 
 
@@ -89,7 +87,7 @@ class _Dense(nn.Module):
         super().__init__()
         self.body = nn.Sequential(
             nn.BatchNorm3d(inputs), _relu(), *_unit(inputs, 4 * growth, 1), _relu(),
-            nn.Conv3d(4 * growth, growth, 3, padding=1, bias=False),
+            Conv3d(4 * growth, growth, 3, padding=1),
         )  # fmt: skip
 
     def forward(self, x: Tensor) -> Tensor:
@@ -100,7 +98,7 @@ def _densenet(blocks: Shape, growth: int) -> nn.Module:
     layers, width = _stem(), 64
     for number, depth in enumerate(blocks):
         if number:
-            layers += [nn.Conv3d(width, width // 2, 1, bias=False), nn.AvgPool3d(2)]
+            layers += [Conv3d(width, width // 2, 1), nn.AvgPool3d(2)]
             width //= 2
         layers += [_Dense(width + growth * i, growth) for i in range(depth)]
         width += growth * depth

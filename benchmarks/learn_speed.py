@@ -1,0 +1,188 @@
+"""Speed and memory of training, beside a plain PyTorch loop and scikit-learn, on simulated scans.
+
+python -m benchmarks.learn_speed [cnn] [search] [memory]
+"""
+
+import argparse
+import copy
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.svm import SVR
+from torch import nn
+
+from benchmarks.harness import Scorecard
+from benchmarks.learn_cohorts import planted_store
+from brainprep.learn import layers
+from brainprep.learn.classical import fit_classical
+from brainprep.learn.experiment import CNNS, Experiment, Run, Training
+from brainprep.learn.networks import ENCODERS, build_encoder
+from brainprep.learn.preparation import Preparation
+from brainprep.learn.study import Study
+from brainprep.learn.supervised import fit_network
+from featurestore import Store
+from featurestore.grids import VBM_GRID
+
+
+def plain(module: nn.Module) -> nn.Module:
+    """The same network with the same weights, from stock layers."""
+    if isinstance(module, layers.Conv3d):
+        shape = module.in_channels, module.out_channels, module.kernel_size, module.stride, module.padding
+        stock: nn.Module = nn.Conv3d(*shape, bias=False)  # type: ignore[arg-type]
+        stock.load_state_dict(module.state_dict())
+        return stock
+    if isinstance(module, layers.NormPool):
+        stock = nn.BatchNorm3d(module.num_features)
+        stock.load_state_dict(module.state_dict())
+        return nn.Sequential(stock, module.pool)
+    module = copy.deepcopy(module)
+    for name, child in module.named_children():
+        setattr(module, name, plain(child))
+    return module
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def _peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a process of its own, so that neither side inherits the other's memory."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def _plain_loop(output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:
+    store, device = Store(output), "cuda" if torch.cuda.is_available() else "cpu"
+    files, ages = store.array("vbm"), torch.tensor(store.scans["age"].to_numpy(), dtype=torch.float32)
+    encoder, width = build_encoder(model, (1, *VBM_GRID.shape))
+    network = nn.Sequential(plain(encoder), nn.Linear(width, 1)).to(device).train()
+    optimiser = torch.optim.AdamW(network.parameters())
+
+    def epoch(count: int) -> None:
+        for rows in torch.arange(count * batch).split(batch):
+            inputs = torch.from_numpy(np.stack([np.load(files.path(row)) for row in rows.tolist()]))
+            loss = nn.functional.l1_loss(network(inputs.to(device))[:, 0], ages[rows].to(device))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            loss.item()
+
+    epoch(1)
+    return batch * steps / _timed(lambda: epoch(steps))[0], _peak_gb()
+
+
+def _our_loop(output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:
+    """The second of two epochs, read from the files again, from its first read to the end of the fit."""
+    study = Study(
+        output, Experiment(name="speed", model=model, training=Training(epochs=2, batch_size=batch))
+    )
+    study.data.caches = False
+    roles = np.where(np.arange(len(study.y)) < batch * steps, "train", "unused")
+    prepared, reads = Preparation.fit(study, np.arange(batch * steps), network=True).reader(study.data), []
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        reads.append(time.perf_counter())
+        return prepared(rows)
+
+    fit_network(study, Run(0, 0, 0, 0), roles, read, output / f"{model}.pt")
+    return batch * steps / (time.perf_counter() - reads[-steps]), _peak_gb()
+
+
+def cnn(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
+    planted_store(scratch, max(12, options.batch * options.steps), VBM_GRID.shape)
+    for model in options.models:
+        theirs, ours = (
+            _alone(loop, scratch, model, options.batch, options.steps) for loop in (_plain_loop, _our_loop)
+        )
+        for side, (rate, peak) in {"plain loop": theirs, "brainprep": ours}.items():
+            card.note(f"{model}, {side}: samples per second, with a peak of {peak:.1f} GB", rate)
+        card.target(f"{model}: times the plain loop's rate", ours[0] / theirs[0], ">=", 2)
+
+
+def _voxels(rows: np.ndarray, width: int) -> np.ndarray:
+    """Noise in every voxel, and a signal in a tenth of them."""
+    values = np.stack([np.random.default_rng(row).random(width, np.float32) - 0.5 for row in rows])
+    values[:, : width // 10] += 0.1 * np.sin(rows, dtype=np.float32)[:, None]
+    return values
+
+
+def _targets(rows: np.ndarray) -> np.ndarray:
+    y = np.sin(rows) + np.random.default_rng(0).normal(0, 0.3, len(rows))
+    return np.asarray((y - y.mean()) / y.std())
+
+
+def search(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
+    rows, width = np.arange(100), options.voxels
+    x, unseen, y, folds = _voxels(rows, width), _voxels(rows[:20] + 100, width), _targets(rows), rows % 5
+    variance = float(x.var(0).sum())
+    peers = {
+        "ridge": (Ridge(), {"alpha": (variance * np.logspace(-2, 1, 7)).tolist()}, 1),  # BLAS has the cores
+        "svm": (SVR(), {"C": [1.0, 10.0], "gamma": [0.1 / variance, 1 / variance]}, -1),
+    }
+    for model, (peer, grid, jobs) in peers.items():
+        searcher = GridSearchCV(
+            peer, grid, scoring="neg_mean_absolute_error", cv=PredefinedSplit(folds), n_jobs=jobs
+        )
+        theirs, expected = _timed(lambda: searcher.fit(x, y).predict(unseen))  # noqa: B023
+        arguments = {"classes": 0, "folds": folds, "folder": scratch / model, "grid": grid}
+        ours, found = _timed(
+            lambda: fit_classical(model, x.__getitem__, rows, y, **arguments)[0].predict(unseen)
+        )  # noqa: B023
+        card.note(f"{model}, GridSearchCV: seconds for 100 scans of {width} voxels", theirs)
+        card.target(f"{model}: times faster than GridSearchCV", theirs / ours, ">=", 10)
+        card.target(
+            f"{model}: largest difference in predictions, in SD",
+            np.abs(found[:, 0] - expected).max(),
+            "<",
+            2e-3,
+        )
+
+
+def _large_search(scratch: Path, model: str, scans: int, width: int) -> tuple[float, float]:
+    rows = np.arange(scans)
+    arguments: dict[str, Any] = {"classes": 0, "folds": rows % 5, "folder": scratch / "large"}
+    seconds, _ = _timed(
+        lambda: fit_classical(model, lambda part: _voxels(part, width), rows, _targets(rows), **arguments)
+    )
+    return seconds, _peak_gb()
+
+
+def memory(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
+    for model in options.classical:
+        seconds, peak = _alone(_large_search, scratch, model, options.scans, options.voxels)
+        card.note(f"{model}: seconds for {options.scans} scans of {options.voxels} voxels", seconds)
+        card.target(f"{model}: peak memory, GB", peak, "<", 4)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (cnn, search, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--models", nargs="+", choices=list(ENCODERS), default=CNNS[1:])
+    parser.add_argument("--classical", nargs="+", default=["ridge", "svm"])
+    for name, default in {"batch": 2, "steps": 2, "scans": 5000, "voxels": 520_000}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options, card = parser.parse_args(), Scorecard()
+    for name in options.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](card, Path(scratch), options)
+    card.finish()
+
+
+if __name__ == "__main__":
+    main()

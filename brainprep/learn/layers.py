@@ -1,0 +1,106 @@
+"""Quicker routes to the same numbers for 3D networks."""
+
+import ctypes
+import math
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_WINOGRAD_LANES = 16
+_WINOGRAD_LEAST_TILES = 32
+_CACHED_VALUES = 2**18
+
+
+class Conv3d(nn.Conv3d):
+    """A cubic convolution without bias. It keeps channels last, and picks the quickest exact method."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> None:
+        super().__init__(inputs, outputs, kernel, stride, padding, bias=False)
+        self.weight.data = self.weight.data.to(memory_format=torch.channels_last_3d)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.kernel_size[0] == 1:
+            step = self.stride[0]
+            voxels = x[:, :, ::step, ::step, ::step].movedim(1, -1)
+            return nn.functional.linear(voxels, self.weight.flatten(1)).movedim(-1, 1)
+        if not self._suits_winograd(x):
+            return super().forward(x)
+        from brainprep.learn.winograd import convolve  # numba takes a second to import
+
+        return convolve(x, self.weight, int(self.padding[0]))
+
+    def _suits_winograd(self, x: Tensor) -> bool:
+        """Transforming the filters pays only if there are many tiles for each channel."""
+        tiles = len(x) * math.prod(x.shape[2:]) / 4**3
+        return (
+            x.device.type == "cpu"
+            and x.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+            and (self.kernel_size[0], self.stride[0]) == (3, 1)
+            and math.gcd(self.in_channels, self.out_channels) % _WINOGRAD_LANES == 0
+            and tiles >= max(_WINOGRAD_LEAST_TILES, min(self.in_channels, self.out_channels) / 8)
+        )
+
+
+class NormPool(nn.BatchNorm3d):
+    """Batch normalisation, then max pooling, of a convolution's output that nothing else reads.
+
+    Normalising keeps or reverses the order within a channel, so training can pool first. The gradient
+    then takes the input's place in memory, and the largest tensor of the network exists once, not thrice.
+    """
+
+    def __init__(self, channels: int, kernel: int, stride: int, padding: int = 0) -> None:
+        super().__init__(channels)
+        self.pool = nn.MaxPool3d(kernel, stride, padding)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or x.dtype != torch.float32:
+            return self.pool(super().forward(x))
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        sign = torch.where(self.weight < 0, -1.0, 1.0)
+        pooled, mean, variance = _PoolAndMoments.apply(x, sign, self.pool)
+        count = x.numel() // self.num_features
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
+        gain = self.weight * torch.rsqrt(variance + self.eps)
+        return torch.addcmul((self.bias - mean * gain).view(-1, 1, 1, 1), pooled, gain.view(-1, 1, 1, 1))
+
+
+class _PoolAndMoments(torch.autograd.Function):
+    """Each window's maximum, or minimum where `sign` is -1, and each channel's moments."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, sign: Tensor, pool: nn.MaxPool3d) -> tuple[Tensor, Tensor, Tensor]:
+        voxels = x.detach().movedim(1, -1).contiguous()
+        rows = voxels.view(-1, len(sign))
+        parts = rows.split(_CACHED_VALUES // len(sign) if x.device.type == "cpu" else len(rows))
+        sums = torch.stack([torch.stack([part.sum(0), part.square().sum(0)]) for part in parts])
+        mean, square = sums.double().sum(0) / len(rows)
+        if (sign < 0).any():
+            voxels *= sign
+        pooled, where = nn.functional.max_pool3d(
+            voxels.movedim(-1, 1), pool.kernel_size, pool.stride, pool.padding, return_indices=True
+        )
+        ctx.save_for_backward(voxels, where.movedim(1, -1).flatten(1, 3), mean.float(), sign)
+        return pooled.mul_(sign.view(-1, 1, 1, 1)), mean.float(), (square - mean**2).clamp(min=0).float()
+
+    @staticmethod
+    def backward(ctx: Any, dpooled: Tensor, dmean: Tensor, dvariance: Tensor) -> tuple[Tensor, None, None]:
+        voxels, where, mean, sign = ctx.saved_tensors
+        count = voxels.numel() // len(sign)
+        torch.addcmul(
+            (dmean - 2 * dvariance * mean) / count, voxels, 2 * dvariance * sign / count, out=voxels
+        )
+        voxels.flatten(1, 3).scatter_add_(1, where, dpooled.movedim(1, -1).flatten(1, 3))
+        return voxels.movedim(-1, 1), None, None
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, and faulting it in again slows every step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

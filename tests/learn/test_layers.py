@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.learn_speed import plain
+from brainprep.learn.layers import Conv3d, NormPool
+from brainprep.learn.networks import ENCODERS, build_encoder
+from brainprep.learn.winograd import convolve
+from featurestore.errors import UsageError
+
+
+def assert_close(ours, stock, tolerance=1e-4):
+    for a, b in zip(ours, stock, strict=True):
+        assert (a - b).norm() <= tolerance * b.norm()
+
+
+def with_gradients(function, x, parameters):
+    x = x.clone().requires_grad_()
+    y = function(x * 1)
+    weights = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+    return [y.detach().clone(), *torch.autograd.grad(y, [x, *parameters], weights)]
+
+
+@given(st.tuples(*[st.integers(3, 11)] * 3), st.sampled_from([0, 1]), st.sampled_from([(16, 32), (48, 16)]))
+def test_winograd_is_a_convolution_in_value_and_gradient(shape, padding, channels):
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, channels[0], *shape), torch.randn(*channels[::-1], 3, 3, 3, requires_grad=True)
+    assert_close(
+        with_gradients(lambda x: convolve(x, weight, padding), x, [weight]),
+        with_gradients(lambda x: torch.conv3d(x, weight, padding=padding), x, [weight]),
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Conv3d(16, 8, 1),
+        lambda: Conv3d(16, 8, 1, 2),
+        lambda: Conv3d(16, 16, 3, 1, 1),
+        lambda: NormPool(16, 3, 2, 1),
+        lambda: NormPool(16, 3, 3),
+    ],
+)
+def test_each_layer_equals_the_stock_one(make):
+    torch.manual_seed(0)
+    ours, x = make(), torch.randn(3, 16, 19, 21, 17) + 1
+    torch.nn.init.normal_(ours.weight)  # gains of both signs
+    stock = plain(ours)
+    assert_close(with_gradients(ours, x, ours.parameters()), with_gradients(stock, x, stock.parameters()))
+    assert_close([ours.eval()(x)], [stock.eval()(x)])
+
+
+@pytest.mark.parametrize("model", ["alexnet", "resnet18", "tiny-densenet", "sfcn"])
+def test_a_whole_network_equals_the_stock_one(model):
+    torch.manual_seed(0)
+    ours, x = ENCODERS[model](()), torch.randn(4, 1, 40, 36, 36)
+    stock, results = plain(ours), []
+    for network in (ours, stock):
+        torch.manual_seed(0)
+        results.append(with_gradients(network, x, [next(network.parameters())]))
+    assert_close(*results, tolerance=3e-2)  # rounding flips a few ReLUs and maxima
+
+
+@pytest.mark.parametrize(
+    ("model", "millions"),
+    [("alexnet", 2.55), ("resnet18", 33.2), ("densenet121", 11.2), ("tiny-densenet", 1.46), ("sfcn", 2.95)],
+)
+def test_sizes(model, millions):
+    with torch.device("meta"):
+        count = sum(p.numel() for p in ENCODERS[model](()).parameters())
+    assert np.isclose(count / 1e6, millions, rtol=0.005)
+
+
+def test_a_volume_too_small_for_the_network_is_refused():
+    with pytest.raises(UsageError, match="voxel_mm"):
+        build_encoder("alexnet", (1, 16, 16, 16))

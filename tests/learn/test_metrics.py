@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from brainprep.learn import metrics
+from brainprep.learn.probes import openbhb_score
+from brainprep.learn.target import Target
+
+
+@given(st.integers(0, 999), st.integers(2, 4))
+def test_auc_and_balanced_accuracy_are_scikit_learns(seed, classes):
+    rng = np.random.default_rng(seed)
+    y, counts = (
+        np.append(np.arange(classes), rng.integers(classes, size=30)),
+        rng.integers(1, 4, (30 + classes, classes)),
+    )
+    chances = counts / counts.sum(1, keepdims=True)
+    expected = roc_auc_score(y, chances if classes > 2 else chances[:, 1], multi_class="ovr")
+    assert metrics.auc(y, chances) == pytest.approx(expected)
+    assert metrics.balanced_accuracy(y, chances) == pytest.approx(
+        balanced_accuracy_score(y, chances.argmax(1))
+    )
+
+
+def test_over_and_under_confidence_do_not_cancel_in_ece():
+    chances = np.repeat([[0.1, 0.9], [0.4, 0.6]], 10, axis=0)
+    y = np.array([1] * 7 + [0] * 3 + [1] * 8 + [0] * 2)
+    assert metrics.ece(y, chances) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("variance", "expected"), [(4, 0), (1e-9, 0.5), (1e9, 0.5)])
+def test_auce(variance, expected):
+    y = np.random.default_rng(0).normal(0, 2, 20_000)
+    assert metrics.auce(y, np.tile([0, variance], (len(y), 1))) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_mixture_adds_disagreement_to_variance():
+    assert Target("age").mix([np.array([[10.0, 1]]), np.array([[14.0, 3]])]).tolist() == [[12, 6]]
+
+
+def test_repeating_a_persons_scans_does_not_narrow_the_interval():
+    values = np.random.default_rng(0).normal(size=100)
+    for times in (1, 9):
+        scans = values.repeat(times)
+        samples = metrics.bootstrap(
+            lambda rows, scans=scans: {"mean": scans[rows].mean()}, np.arange(100).repeat(times)
+        )
+        assert np.ptp(metrics.interval(samples["mean"])) == pytest.approx(3.92 * values.std() / 10, rel=0.1)
+
+
+def test_the_score_matches_an_entry_of_openbhbs_leaderboard():
+    assert openbhb_score(3.564, 0.052) == pytest.approx(1.468, abs=1e-3)
