@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from brainprep.pipeline.streams import STREAMS, with_needed
+
 app = typer.Typer()
 
 
@@ -17,21 +19,28 @@ def check(
     participant_label: Annotated[
         list[str] | None, typer.Option(help="Only this participant; repeatable.")
     ] = None,
+    streams: Annotated[str, typer.Option(help="The streams to forecast.")] = ",".join(STREAMS),
     everything: Annotated[bool, typer.Option("--all", help="List every scan and every problem.")] = False,
 ) -> None:
     """Say what would run, what is wrong and what it will cost. Reads headers only, and writes nothing."""
     from brainprep.cohort import summary
+    from brainprep.cohort.forecast import forecast
     from brainprep.cohort.load import load_cohort
     from brainprep.cohort.survey import survey
 
+    chosen = with_needed(streams.split(","))
     cohort = load_cohort(input, participants, participant_label or ())
     headers, found = survey(cohort.scans)
+    cost = forecast(headers, chosen, found.append)
     problems = dict.fromkeys([*cohort.problems, *found])
     sections = [
         [f"{scan.scan_id}\t{scan.path}" for scan in cohort.scans if everything],
         list(summary.cohort_lines(cohort.table)),
         list(summary.problem_lines(problems, None) if everything else summary.problem_lines(problems)),
         [f"{len(headers):,} of {summary.counted(len(cohort.scans), 'scan')} can be processed."],
+        [f"Forecast for {', '.join(chosen)} with the native engine, before training:", f"  {cost}"]
+        if headers
+        else [],
     ]
     typer.echo("\n\n".join("\n".join(lines) for lines in sections if lines))
     if len(headers) < len(cohort.scans):

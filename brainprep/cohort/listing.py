@@ -53,7 +53,7 @@ def _read(path: Path, report: Report) -> tuple[list[Scan], pd.DataFrame]:
     given = {key: column for key in aliases if (column := find_column(table.columns, aliases[key]))}
     scans = []
     for row in table[[files, *given.values()]].to_dict("records"):
-        file = Path(os.path.normpath(path.parent / os.path.expanduser(row[files])))  # noqa: PTH111 - never raises
+        file = path.parent / os.path.expanduser(row[files])  # noqa: PTH111 - Path's raises on "~x.nii"
         cells = {key: row[column] for key, column in given.items() if isinstance(row[column], str)}
         scans.append(Scan.of(_entities(file, cells), _first_file(file)))
     return scans, table.drop(columns=[files, *given.values()])

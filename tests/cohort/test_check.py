@@ -1,12 +1,14 @@
 import gzip
 
 import nibabel as nib
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from brainprep.cli.main import app
 from brainprep.cohort.problems import Problem
 from brainprep.cohort.summary import problem_lines
+from brainprep.pipeline.streams import STREAMS, Stream
 
 
 @pytest.fixture
@@ -63,6 +65,18 @@ def test_a_file_packed_in_blocks_is_not_called_truncated(save, check):
 def test_input_with_no_usable_scan_exits_with_2(tree, check):
     tree("empty.nii")
     assert check().exit_code == 2
+
+
+def test_the_forecast_counts_only_what_will_run(head, save, tree, check, monkeypatch):
+    monkeypatch.setitem(STREAMS, "quasiraw", Stream((), 1800, 500, 3, 1000, 10))
+    monkeypatch.setitem(STREAMS, "vbm", Stream((), 7200, 200, 4, 2500, 2))
+    save("fine.nii", affine=head.affine @ np.diag([0.5, 0.5, 0.5000001, 1]))
+    save("coarse.nii")
+    tree("empty.nii")
+    output = check("--streams", "vbm").output
+    assert "3 core-hours, 1.2 GB in 10 files, and 2.5 GB of memory a job" in output
+    assert "note: sub-coarse\n    It skips vbm: its voxels are over 2 mm." in output
+    assert "1 core-hours, 1.0 GB in 6 files" in check("--streams", "quasiraw").output
 
 
 def test_all_shows_the_file_behind_each_id(save, check):
