@@ -1,23 +1,25 @@
 """The `brainprep` command."""
 
 import sys
-from importlib import import_module
 
 import typer
 
+from brainprep.cli import check, learn, run, steps, store
 from featurestore.errors import BrainprepError
 
-app = typer.Typer(help="From T1-weighted scans to a feature store and trained models.", no_args_is_help=True)
-for _name in ("run", "check", "store", "learn"):
-    try:
-        app.add_typer(import_module(f"brainprep.cli.{_name}").app)
-    except ModuleNotFoundError:
-        continue
+app = typer.Typer(
+    help="From T1-weighted scans to a quality-controlled feature store and trained models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (run, check, store, learn, steps):
+    app.add_typer(commands.app)
 
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="brainprep")
     except BrainprepError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_status)

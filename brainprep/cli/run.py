@@ -1,0 +1,74 @@
+"""`brainprep run`, `status`, `templates` and `simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    input: Annotated[Path, typer.Argument(help="BIDS, a folder of scans or DICOM files, or a table of paths.")],
+    output: Annotated[Path, typer.Argument(help="The folder for all results.")],
+    snakemake: Annotated[list[str] | None, typer.Argument(help="After --: arguments for Snakemake.")] = None,
+    streams: Annotated[str | None, typer.Option(help="With commas: quasiraw,vbm,surface. All by default.")] = None,
+    engine: Annotated[str | None, typer.Option(help="native, the default.")] = None,
+    participants: Annotated[Path | None, typer.Option(help="A table of ages, sexes and sites.")] = None,
+    participant_label: Annotated[list[str] | None, typer.Option(help="Only these participants; repeat it, or use commas.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML file of settings; options win over it.")] = None,
+    cores: Annotated[int | None, typer.Option(min=1, help="All by default.")] = None,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed scans again.")] = False,
+    change_recipe: Annotated[bool, typer.Option("--change-recipe", help="Redo scans that another recipe made.")] = False,
+) -> None:
+    """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
+    from itertools import takewhile
+
+    from brainprep.config import parse_config, read_settings
+    from brainprep.pipeline.launch import launch
+
+    arguments = snakemake or []
+    if participant_label:  # BIDS apps take `--participant-label 01 02 03`
+        more = list(takewhile(lambda word: not word.startswith("-"), arguments))
+        participant_label, arguments = [*participant_label, *more], arguments[len(more) :]
+    options = {
+        "input": input, "output": output, "streams": streams, "engine": engine, "participants": participants,
+        "participant_label": ",".join(participant_label or []), "retry_failed": retry_failed,
+        "change_recipe": change_recipe,
+    }  # fmt: skip
+    settings = (read_settings(config) if config else {}) | {k: v for k, v in options.items() if v}
+    raise typer.Exit(launch(parse_config(settings), cores, arguments))
+
+
+@app.command()
+def status(output: Annotated[Path, typer.Argument(help="The OUTPUT of a run.")]) -> None:
+    """Show what is done, failed and waiting, with reasons."""
+    from brainprep.pipeline.status import read_status
+
+    found = read_status(output)
+    typer.echo("\n".join(found.lines()))
+    if found.failures:
+        typer.echo("A replaced file is processed by the next run; --retry-failed tries the same files again.")
+
+
+@app.command()
+def templates() -> None:
+    """Fetch the templates now, for nodes with no network. BRAINPREP_CACHE moves the cache."""
+    from brainprep.templates.prepare import prepare_templates
+
+    typer.echo(f"Templates are in {prepare_templates()}")
+
+
+@app.command()
+def simulate(
+    folder: Annotated[Path, typer.Argument(help="A new folder for the simulated BIDS data set.")],
+    people: Annotated[int, typer.Option(min=1, max=10_000)] = 15,
+    voxel_mm: Annotated[float, typer.Option(min=0.5, max=4)] = 2.0,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Simulate a cohort from three sites, with known ageing, bias and noise."""
+    from brainprep.simulate.cohort import write_cohort
+
+    write_cohort(folder, people=people, voxel_mm=voxel_mm, seed=seed)
+    typer.echo(f"Simulated {people} scans in {folder}")

@@ -1,0 +1,79 @@
+"""Separable filters on the last three axes. As matrix products they beat convolutions on CPU and GPU."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NEGLIGIBLE = 1e-7  # smaller weights would make denormal numbers, which CPUs multiply very slowly
+
+
+def along_axes(data: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Multiply each of the last three axes by its `(new, old)` matrix."""
+    x, y, z = (torch.where(matrix.abs() < NEGLIGIBLE, 0, matrix).to(data) for matrix in matrices)
+    data = (x @ data.flatten(-2)).unflatten(-1, data.shape[-2:])
+    return (y @ data) @ z.T
+
+
+@lru_cache(maxsize=64)
+def _gaussian_matrix(size: int, sigma: float) -> Tensor:
+    index = torch.arange(size, dtype=torch.float32)
+    return torch.softmax(-0.5 * ((index[:, None] - index) / max(sigma, 1e-2)) ** 2, 1)
+
+
+def gaussian(data: Tensor, sigma_voxels: np.ndarray | float) -> Tensor:
+    """Gaussian smoothing, renormalised at the edges so that a constant stays constant."""
+    sigmas = np.broadcast_to(sigma_voxels, 3)
+    matrices = [_gaussian_matrix(n, float(sigma)) for n, sigma in zip(data.shape[-3:], sigmas, strict=True)]
+    return along_axes(data.float(), matrices)
+
+
+def b_spline(distance: Tensor) -> Tensor:
+    """The cubic B-spline, at distances in knots."""
+    distance = distance.abs()
+    return ((2 - distance).clamp(min=0) ** 3 - 4 * (1 - distance).clamp(min=0) ** 3) / 6
+
+
+def spline_coefficients(data: Tensor) -> Tensor:
+    """Coefficients of the cubic B-spline through the voxels, with the edge coefficients repeated."""
+    matrices = []
+    for size in data.shape[-3:]:
+        kernel = (4 * np.eye(size) + np.eye(size, k=1) + np.eye(size, k=-1)) / 6
+        kernel[[0, -1], [0, -1]] += 1 / 6
+        matrices.append(torch.tensor(np.linalg.inv(kernel), dtype=torch.float32))
+    return along_axes(data, matrices)
+
+
+def gradient(data: Tensor) -> Tensor:
+    """Central differences per voxel step, stacked on a new first axis; zero on the faces."""
+    result = data.new_zeros((3, *data.shape))
+    for axis in range(3):
+        dim, inner = axis - 3, data.shape[axis - 3] - 2
+        torch.sub(data.narrow(dim, 2, inner), data.narrow(dim, 0, inner), out=result[axis].narrow(dim, 1, inner))
+    return result.mul_(0.5)
+
+
+def dilate(data: Tensor, steps: int = 1) -> Tensor:
+    """The maximum over a near-ball: the 6-neighbourhood and, every third step, the whole 3x3x3 cube."""
+    for step in range(steps):
+        source, data = data, data.clone()
+        for dim in (-3, -2, -1):
+            rest = data.shape[dim] - 1
+            for to, start in ((0, 1), (1, 0)):
+                target = data.narrow(dim, to, rest)
+                torch.maximum(target, source.narrow(dim, start, rest), out=target)
+            if step % 3 == 1:
+                source = data.clone()
+    return data
+
+
+def erode(mask: Tensor, steps: int = 1) -> Tensor:
+    return ~dilate(~mask, steps)
+
+
+def quantile(values: Tensor, fraction: float) -> float:
+    """A quantile, from at most about 200,000 evenly spread values."""
+    values = values.flatten()
+    return float(values[:: (len(values) // 200_000) | 1].float().quantile(fraction))

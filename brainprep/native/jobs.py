@@ -1,0 +1,74 @@
+"""The native engine's edge: each stream reads its files, computes, and writes its own."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import torch
+
+from brainprep.cohort.images import read_scan
+from brainprep.native import files
+from brainprep.native.filters import quantile
+from brainprep.native.volume import Volume, relabel_aligned, resample_aligned
+from brainprep.pipeline.records import Result
+from featurestore.grids import Grid
+
+Paths = Callable[[str], Path]  # from a derivative's role
+
+
+def quasiraw(source: Path, path: Paths, _earlier: dict[str, Result]) -> Result:
+    from brainprep.native.quasiraw import run_quasiraw
+
+    scan = read_scan(source)
+    found = run_quasiraw(files.to_ras(scan.data, scan.affine))
+    ceiling = 8 * quantile(found.corrected.data[found.mask.data], 0.9)  # a spike must not use up the 16 bits
+    files.save(found.corrected.like(found.corrected.data.clamp(max=ceiling)), path("corrected"), dtype=np.uint16)
+    files.save_on_scan_grid(found.mask, Grid(scan.data.shape, scan.affine), path("mask"))
+    files.save(found.image, path("quasiraw"), template_space=True)
+    return Result(
+        columns={"stripped": found.stripped},
+        to_template=found.to_template.tolist(),
+        notes=scan.repairs + ["The scan was already skull-stripped, so all of it was kept."] * found.stripped,
+    )
+
+
+def vbm(_source: Path, path: Paths, earlier: dict[str, Result]) -> Result:
+    from brainprep.native.tiv import estimate_tiv
+    from brainprep.native.vbm import run_vbm
+
+    corrected = files.load(path("corrected"))
+    mask = relabel_aligned(files.load(path("mask")), corrected.grid)
+    mask = mask.like(mask.data.bool())
+    to_template = np.array(earlier["quasiraw"].to_template)
+    found = run_vbm(corrected, mask, to_template)
+    tiv = estimate_tiv(corrected, mask, to_template, stripped=bool(earlier["quasiraw"].columns["stripped"]))
+
+    header = nib.Nifti1Image.load(path("mask"))
+    scan = Grid(header.shape, header.affine)
+    files.save_on_scan_grid(_tissue_labels(found.fractions, mask), scan, path("tissues"))
+    files.save_on_scan_grid(found.atlas, scan, path("atlas"))
+    files.save(found.scale, path("scale"), dtype=np.uint8)
+    files.save(found.warp, path("warp"), template_space=True)
+    files.save(found.modulated, path("vbm"), template_space=True)
+    gmv, wmv = (found.fractions.data[:2].sum((1, 2, 3)) * found.fractions.grid.voxel_ml).tolist()
+    note = "No skull was found, so TIV comes from the brain's size, and shrinks with atrophy."
+    return Result(
+        tables={"vbm_roi": found.regions_ml.tolist()},
+        columns={"tiv": tiv.ml, "gmv": gmv, "wmv": wmv, "csfv": tiv.ml - gmv - wmv, "tiv_method": tiv.method},
+        metrics={
+            "jacobian_min": float(found.jacobian.min()),
+            "folded_fraction": float((found.jacobian <= 0).float().mean()),
+        },
+        notes=[note] * (tiv.method != "skull"),
+    )
+
+
+def _tissue_labels(fractions: Volume, mask: Volume) -> Volume:
+    """1 GM, 2 WM, 3 CSF: the tissue that fills most of each of the scan's voxels."""
+    gm, wm = resample_aligned(fractions.like(fractions.data[:2]), mask.grid).data
+    labels = torch.where(1 - gm - wm > torch.maximum(gm, wm), 3, 1 + (wm > gm).byte())
+    return mask.like(labels * mask.data)
+
+
+JOBS = {"quasiraw": quasiraw, "vbm": vbm}

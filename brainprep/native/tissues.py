@@ -1,0 +1,105 @@
+"""Grey matter, white matter and CSF with partial volumes.
+
+A voxel's intensity is placed on the *tissue scale*, from 1 (CSF) through 2 (GM) to 3 (WM), between the
+local intensities of the pure tissues. Its fractions follow from that place alone. The template only says
+where to measure the pure tissues and where mid-grey cannot be grey matter, so it does not draw the cortex.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from brainprep.native.filters import dilate, gradient, quantile
+from brainprep.native.priors import Priors
+from brainprep.native.volume import Volume, resample_aligned
+from featurestore.errors import ScanError
+
+# Where on the scale a tissue's share climbs from 0 to 1. The flat stretches between keep noise in a pure
+# tissue from counting as another. Sulcal CSF is brighter than ventricular, and WM under cortex darker than deep.
+BRAIN_RAMP = (1.3, 1.9)
+WM_RAMP = (2.1, 2.8)
+WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 7.0, 15.0, 4.0  # over which each pure intensity is averaged
+BRIGHTEST_NUCLEUS = 0.7  # of the way from cortex to WM
+CORTEX_REACH = 7  # voxels from sure brain: more than the thickest cortex
+
+
+class Levels(NamedTuple):
+    """The intensities of the pure tissues: numbers, or images."""
+
+    csf: Tensor
+    gm: Tensor
+    wm: Tensor
+
+
+class Tissues(NamedTuple):
+    fractions: Tensor  # GM and WM, (2, X, Y, Z); the rest of a voxel in the mask is CSF
+    scale: Tensor  # 0 outside the mask; dura and vessels are lowered to the gap that parts them from the brain
+
+
+def global_levels(values: Tensor) -> Levels:
+    """Three intensity clusters, by k-means."""
+    values = values[::7].clamp(max=quantile(values, 0.995))
+    means = values.new_tensor([0.3, 0.65, 0.95]) * quantile(values, 0.9)
+    for _ in range(20):
+        label = torch.bucketize(values, (means[1:] + means[:-1]) / 2)
+        means = torch.bincount(label, values, 3) / torch.bincount(label, minlength=3)
+    if not means.isfinite().all():
+        raise ScanError("The brain does not show three tissues.", "Is it a T1-weighted scan?")
+    return Levels(*means)
+
+
+def tissue_scale(image: Tensor, levels: Levels) -> Tensor:
+    excess = image - levels.gm
+    return (excess / torch.where(excess < 0, levels.gm - levels.csf, levels.wm - levels.gm)).add_(2).clamp_(1, 4)
+
+
+def fractions(scale: Tensor) -> Tensor:
+    brain, wm = (((scale - low) / (high - low)).clamp_(0, 1) for low, high in (BRAIN_RAMP, WM_RAMP))
+    return torch.stack([brain - wm, wm])
+
+
+def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissues:
+    """Refine the bias and the tissues' intensities locally, then share out each voxel."""
+    slope = gradient(image.data).square_().sum(0)
+    pure = mask / (slope / max(quantile(slope[mask], 0.25), 1e-12)).clamp_(max=1e4).add_(1).square_()
+    pure_outer = pure * (1 - priors.nuclei)
+    scale = tissue_scale(image.data, start)
+    for _ in range(2):
+        white = _local_mean(image, pure_outer * priors.wm * ((scale - 3.1).abs() < 0.6), WM_SIGMA_MM)
+        even = image.like(image.data / white)
+        grey = _local_mean(even, pure_outer * priors.gm * ((scale - 2).abs() < 0.5), GM_SIGMA_MM)
+        fluid = even.data[(priors.ventricles > 0.5) & (scale < 1.7)]
+        csf = fluid.new_tensor(quantile(fluid, 0.25)) if len(fluid) > 100 else start.csf / start.wm
+        levels = Levels(csf, grey.clamp_(float(csf) + 0.05, 0.97), torch.ones(()))
+        scale = tissue_scale(even.data, levels)
+
+    nucleus = _local_mean(even, pure * (priors.nuclei > 0.9) * (scale > 1.7), NUCLEI_SIGMA_MM)
+    raised = ((nucleus - grey) / (1 - grey)).clamp_(0, BRIGHTEST_NUCLEUS) * priors.nuclei
+    scale = torch.where(scale > 2, ((scale - 2 - raised) / (1 - raised)).clamp_(min=0) + 2, scale) * mask
+    scale = _without_dura(scale, priors)
+
+    gm, wm = fractions(scale)
+    # Where no grey matter can be, mid-grey is WM mixed with CSF or, far from any CSF, dark WM.
+    false_gm = gm * priors.no_gm
+    wm_share = torch.where(dilate(scale < 1.5, 2), (grey - csf) / (1 - csf), 1)
+    return Tissues(torch.stack([gm - false_gm, wm + false_gm * wm_share]), scale)
+
+
+def _without_dura(scale: Tensor, priors: Priors) -> Tensor:
+    """Grey-level reconstruction from sure brain: nothing stays brighter than the path that leads to it."""
+    reached = scale * (((scale > 2.4) & (priors.gm + priors.wm > 0.7)) | (priors.gm > 0.7))
+    for _ in range(CORTEX_REACH):
+        reached = torch.minimum(dilate(reached), scale)
+    return torch.maximum(reached, scale.clamp(max=1))
+
+
+def _local_mean(image: Volume, weight: Tensor, sigma_mm: float) -> Tensor:
+    """A Gaussian-weighted mean, which leans on a wider one where little weight is near."""
+    sums = image.like(torch.stack([image.data * weight, weight])).shrink(4.0)
+    mean = sums.data[0].sum() / sums.data[1].sum().clamp(min=1e-6)
+    trust = 0.05 * sums.data[1].mean() + 1e-9
+    for sigma in (2.5 * sigma_mm, sigma_mm):
+        total, count = sums.smooth(sigma).data
+        mean = (total + trust * mean) / (count + trust)
+    return resample_aligned(sums.like(mean), image.grid).data

@@ -1,0 +1,85 @@
+"""Judge the cohort and bring the store up to date. Only new and changed scans are read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from brainprep.cohort.names import Scan
+from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.plan import Plan
+from brainprep.pipeline.records import Record, read_records
+from brainprep.pipeline.streams import STREAMS
+from brainprep.templates.resources import resources_of
+from featurestore import Writer
+from qc.cohort import assess_cohort
+
+Records = dict[str, dict[str, Record]]  # by scan, then by stream
+
+# The store's own columns. A participants table's column of such a name gets the prefix `participants_`.
+_OURS = r"(tiv|gmv|wmv|csfv|tiv_method|stripped|simulated|in_input|imported_from|best_run|duplicate_of|same_person_as|(status|reason|qc_pass)(_(quasiraw|vbm|surface))?)"
+
+
+def gather(plan: Plan) -> None:
+    layout = plan.layout
+    records = {scan_id: read_records(layout, scan) for scan_id, scan in plan.scans.items()}
+    streams = list(STREAMS)[: max(map(len, records.values()))]
+    people = pd.read_parquet(layout.participants)
+    clashes = people.columns[people.columns.str.fullmatch(_OURS) | (people.columns == "person")]
+    people = people.rename(columns={name: f"participants_{name}" for name in clashes})
+    scans = people.join(pd.DataFrame([dict(_row(r, streams)) for r in records.values()], list(records)))
+    metrics = [{k: v for r in found.values() for k, v in r.result.metrics.items()} for found in records.values()]
+    judged = assess_cohort(
+        scans,
+        engine_metrics=pd.DataFrame(metrics, list(records)),
+        folders={scan_id: layout.measures(scan_id) for scan_id in records},
+        config=plan.config.qc,
+        ratings=layout.ratings,
+        cache=layout.private / "correlations",
+    )
+    scans = scans.drop(columns=[f"reason_{stream}" for stream in streams]).join(judged.scans)
+    with Writer(layout.store) as writer:
+        for stream in STREAMS:
+            for feature in STREAMS[stream].features:
+                _update(writer, plan, records, stream, feature)
+        writer.set_scans(
+            scans.assign(simulated=plan.simulated),
+            qc=judged.metrics,
+            decisions=judged.decisions,
+            complete=not plan.config.participant_label,
+        )
+
+
+def _row(records: dict[str, Record], streams: list[str]) -> Iterator[tuple[str, Any]]:
+    yield "status", "failed" if any(record.status == "failed" for record in records.values()) else "ok"
+    for stream in streams:
+        record = records.get(stream)
+        yield f"status_{stream}", record.status if record else "skipped"
+        yield f"reason_{stream}", record.reason if record else "This stream has not been run on this scan."
+        if record:
+            yield from record.result.columns.items()
+
+
+def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> None:
+    done = {i: found[stream] for i, found in records.items() if stream in found and found[stream].status == "ok"}
+    for scan_id in (writer.stored(feature).keys() & records.keys()) - done.keys():
+        writer.drop(feature, scan_id)
+    if not done:
+        return
+    writer.define(feature, next(iter(done.values())).recipe, replace=plan.config.change_recipe)
+    stored = writer.stored(feature)
+    if not stored:
+        for role, resource in resources_of(feature).items():
+            writer.attach(feature, role, resource)
+    for scan_id, record in done.items():
+        if stored.get(scan_id) != record.source.sha256:
+            values = _values(plan.layout, plan.scans[scan_id], record, feature)
+            writer.put(feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.software)
+
+
+def _values(layout: Layout, scan: Scan, record: Record, feature: str) -> np.ndarray:
+    if feature in record.result.tables:
+        return np.array(record.result.tables[feature], float)
+    return nib.Nifti1Image.load(layout.derivative(scan, feature)).get_fdata(dtype=np.float32)

@@ -1,0 +1,80 @@
+"""`brainprep run`: the workflow, through Snakemake in this process."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import psutil
+
+from brainprep.config import Config
+from brainprep.pipeline.plan import Plan
+from brainprep.pipeline.progress import show_progress
+from brainprep.pipeline.session import open_session
+from brainprep.pipeline.status import status_of
+from brainprep.templates.cache import cache_root
+from featurestore import Store
+from featurestore.errors import UsageError
+from featurestore.files import write_text
+
+_PACKAGE = Path(__file__).parents[1]
+# The wheel carries the workflow inside the package; a clone has it beside the package.
+WORKFLOW = next(folder for folder in (_PACKAGE / "workflow", _PACKAGE.parent / "workflow") if folder.exists())
+SOME_FAILED = 3
+
+
+def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
+    """Do what is left to do, and return the exit status."""
+    session = open_session(config)
+    if not session.plan.cohort_jobs and not arguments:
+        print("Nothing to do.", file=sys.stderr)
+        return summarise(session.plan)
+    from snakemake.cli import args_to_api, parse_args
+
+    settings = session.layout.private / "config.json"
+    ours = ["--snakefile", str(WORKFLOW / "Snakefile"), "--configfile", str(settings)]
+    parser, options = parse_args(["--workflow-profile", str(WORKFLOW / "profiles/default"), *arguments, *ours, *(["--cores", str(cores)] if cores else [])])
+    if options.config or options.directory:
+        raise UsageError("Snakemake's --config and --directory do not go with `brainprep run`.", "Use --config FILE.")
+    dry = options.dryrun or options.executor == "dryrun"
+    if not dry:
+        session.fetch_templates()
+        options.quiet = options.quiet or parse_args(["--quiet", "all"])[1].quiet
+    if options.executor in (None, "local") and not options.resources:
+        options.resources = parse_args(["--resources", f"mem_mb={psutil.virtual_memory().total * 9 // 10**7}"])[1].resources
+    write_text(settings, config.model_dump_json())
+    options.directory = config.output
+    # Snakemake keeps a cache under the home folder, which may be read-only.
+    os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=str(session.layout.private / "cache"))
+    with nullcontext() if dry or not session.plan.cohort_jobs else show_progress(session.plan):
+        succeeded = args_to_api(options, parser)
+    if not succeeded:
+        print(f"The workflow stopped. Its logs are in {config.output / 'logs'}; the same command resumes it.", file=sys.stderr)
+        return 1
+    return 0 if dry else summarise(session.plan)
+
+
+def summarise(plan: Plan) -> int:
+    status = status_of(plan)
+    print(*status.lines(most=10), sep="\n")
+    if not status.unfinished:
+        scans = Store(plan.layout.store, include="all").scans
+        print(f"QC:       {scans['qc_pass'].sum():,} of {len(scans):,} scans pass")
+        for experiment in plan.config.experiments:
+            metrics = json.loads((plan.layout.model(experiment.name) / "metrics.json").read_bytes())
+            print(f"Model {experiment.name}: {_outcome(metrics)}")
+        print(f"Store:    {plan.layout.store}\nReport:   {plan.layout.reports / 'index.html'}")
+    return SOME_FAILED if status.failures else 0
+
+
+def _outcome(metrics: dict) -> str:
+    if metrics["status"] != "ok":
+        return f"skipped. {metrics['reason']}"
+    return "; ".join(
+        f"{test} {name} {metrics[test][name]:.3g} ({metrics['baseline'][test][name]:.3g} without the image)"
+        for test in ("internal", "external")
+        for name in ("mae", "auc")
+        if name in metrics.get(test, {})
+    )

@@ -1,0 +1,72 @@
+"""Every path under OUTPUT."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from brainprep.cohort.names import Scan
+from brainprep.templates.cache import SPACE
+
+PRIVATE = ".brainprep"
+
+# A scan's derivatives, by role. Those with no `space` are in the scan's own world coordinates.
+DERIVATIVES = {
+    "mask": "desc-brain_mask.nii.gz",
+    "corrected": "desc-preproc_T1w.nii.gz",
+    "quasiraw": f"space-{SPACE}_desc-quasiraw_T1w.nii.gz",
+    "tissues": "desc-tissue_dseg.nii.gz",
+    "atlas": "seg-neuromorphometrics_dseg.nii.gz",
+    "scale": "desc-tissuescale_T1w.nii.gz",
+    "warp": f"from-{SPACE}_to-T1w_mode-points_xfm.nii.gz",
+    "vbm": f"space-{SPACE}_label-GM_desc-modulated_probseg.nii.gz",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def ratings(self) -> Path:
+        return self.root / "ratings.tsv"
+
+    @property
+    def private(self) -> Path:
+        return self.root / PRIVATE
+
+    @property
+    def plan(self) -> Path:
+        return self.private / "plan.json"
+
+    @property
+    def participants(self) -> Path:
+        return self.private / "participants.parquet"
+
+    def model(self, name: str) -> Path:
+        return self.root / "models" / name
+
+    def stamp(self, step: str) -> Path:
+        return self.private / "stamps" / step
+
+    def measures(self, scan_id: str) -> Path:
+        return self.private / "measures" / scan_id
+
+    def log(self, step: str, name: str) -> Path:
+        return self.root / "logs" / step / f"{name}.log"
+
+    def anat(self, scan: Scan) -> Path:
+        session = [f"ses-{scan.session}"] if scan.session else []
+        return self.root.joinpath(scan.participant_id, *session, "anat")
+
+    def derivative(self, scan: Scan, role: str) -> Path:
+        return self.anat(scan) / f"{scan.scan_id}_{DERIVATIVES[role]}"
+
+    def record(self, scan: Scan, stream: str) -> Path:
+        return self.anat(scan) / f"{scan.scan_id}_desc-{stream}_status.json"

@@ -1,0 +1,69 @@
+"""A progress bar with the time left, fed by the markers that jobs leave."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from brainprep.pipeline.plan import MEASURE, Plan
+from brainprep.pipeline.session import marker
+from brainprep.pipeline.streams import STREAMS
+
+POLL_SECONDS = 1.0
+LOG_SECONDS = 30.0  # between lines, where there is no terminal to draw on
+_MEASURE_SECONDS = 2.0
+_COHORT_SECONDS_A_SCAN = 0.4  # of each cohort step
+
+
+class _Tracker:
+    """Jobs count by their usual cost, so the bar moves evenly whatever order they run in."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.start = plan, time.monotonic()
+        self.cost = {stream: STREAMS[stream].core_seconds for stream in plan.config.streams}
+        self.cost |= {MEASURE: _MEASURE_SECONDS, "cohort": 2 + _COHORT_SECONDS_A_SCAN * len(plan.scans)}
+        self.jobs = {step: len(ids) for step, ids in (plan.scan_jobs | {"cohort": plan.cohort_jobs}).items()}
+        self.done = dict.fromkeys(self.jobs, 0)
+        self.share, self.end = 0.0, 0.0
+
+    def poll(self) -> str:
+        for step in self.jobs:
+            folder = self.plan.layout.root / marker(self.plan, step, "")
+            self.done[step] = max(self.done[step], sum(len(files) for _, _, files in os.walk(folder)))
+        done, total = (sum(self.cost[step] * n for step, n in jobs.items()) for jobs in (self.done, self.jobs))
+        now = time.monotonic()
+        if done / total > self.share:
+            self.share, self.end = done / total, self.start + (now - self.start) * total / done
+        left = f"{timedelta(seconds=round(max(self.end - now, 0)))} left" if self.end else "starting"
+        if self.done[MEASURE] < self.jobs[MEASURE]:
+            return f"{self.done[MEASURE]:,} of {self.jobs[MEASURE]:,} scans, {left}"
+        return f"store, models and report, {left}"
+
+
+@contextmanager
+def show_progress(plan: Plan) -> Iterator[None]:
+    tracker, console, stop = _Tracker(plan), Console(stderr=True), threading.Event()
+    columns = (BarColumn(), TextColumn("{task.percentage:3.0f}%"), TimeElapsedColumn(), TextColumn("{task.description}"))
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=1)
+    task = bar.add_task("starting", total=1)
+
+    def follow() -> None:
+        while not stop.wait(POLL_SECONDS if console.is_terminal else LOG_SECONDS):
+            text = tracker.poll()
+            bar.update(task, completed=tracker.share, description=text)
+            if not console.is_terminal:
+                console.print(f"{tracker.share:4.0%}  {text}", highlight=False)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    with bar:
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()

@@ -1,0 +1,67 @@
+"""Status records: what became of one scan in one stream. A result counts only once its record exists."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from brainprep.cohort.find import Scan, scan_files
+from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.streams import STREAMS
+from featurestore.files import sha256, write_text
+
+Stats = list[tuple[int, int, int]]
+
+
+class Source(BaseModel):
+    """The input's checksum, and the file sizes and times that spare us computing it again."""
+
+    sha256: str | None = None  # None if it could not be read
+    stats: Stats = []
+
+    @classmethod
+    def of(cls, path: Path, known: "Source | None" = None) -> Self:
+        try:
+            files = scan_files(path)
+            stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+            if known and known.stats == stats:
+                return cls(sha256=known.sha256, stats=stats)
+            sums = sorted(map(sha256, files))
+        except OSError:
+            return cls()
+        return cls(sha256=sums[0] if len(sums) == 1 else hashlib.sha256("".join(sums).encode()).hexdigest(), stats=stats)
+
+
+class Result(BaseModel):
+    """What an engine hands over for one stream, beside the stream's files."""
+
+    tables: dict[str, list[float | None]] = {}  # features that are too small to need a file
+    columns: dict[str, float | str | bool] = {}  # for the scans table: tiv, gmv, ...
+    metrics: dict[str, float] = {}  # for QC
+    to_template: list[list[float]] | None = None  # from the scan's world coordinates
+    notes: list[str] = []
+
+
+class Record(BaseModel):
+    status: Literal["ok", "failed", "skipped"]
+    reason: str | None = None
+    transient: bool = False  # the machine failed, not the scan: the next run tries again
+    recipe: dict[str, Any]
+    source: Source
+    software: dict[str, str] = {}
+    result: Result = Result()
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=1) + "\n")
+
+
+def read_records(layout: Layout, scan: Scan) -> dict[str, Record]:
+    """A scan's records by stream, as far as they follow each other without a gap."""
+    records = {}
+    for stream in STREAMS:
+        try:
+            records[stream] = Record.model_validate_json(layout.record(scan, stream).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            break
+    return records

@@ -1,0 +1,55 @@
+"""What is done, failed and waiting, read from the records. It may be asked while a run is at work."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from brainprep.cohort.summary import counted
+from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.plan import Plan
+from brainprep.pipeline.records import read_records
+from featurestore.errors import UsageError
+
+_WORDS = {"ok": "done", "failed": "failed", "skipped": "skipped", "waiting": "waiting"}
+
+
+@dataclass
+class Status:
+    counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    failures: dict[str, str] = field(default_factory=dict)  # by scan, the first reason
+    skips: Counter[str] = field(default_factory=Counter)  # by reason
+    unfinished: list[str] = field(default_factory=list)  # cohort steps
+
+    def lines(self, most: int | None = None) -> Iterator[str]:
+        for stream, count in self.counts.items():
+            yield f"{stream:<9} " + ", ".join(f"{count[k]:,} {word}" for k, word in _WORDS.items() if count[k])
+        for reason, number in self.skips.most_common(most):
+            yield f"Skipped for {counted(number, 'scan')}: {reason}"
+        for scan_id, reason in list(self.failures.items())[:most]:
+            yield f"Failed: {scan_id}: {reason}"
+        if most and len(self.failures) > most:
+            yield f"... and {len(self.failures) - most:,} more: see `brainprep status`."
+        if self.unfinished:
+            yield f"Waiting: {', '.join(self.unfinished)}"
+
+
+def read_status(output: Path) -> Status:
+    if not Layout(output).plan.exists():
+        raise UsageError(f"No run has started in {output}.", "Give the OUTPUT of `brainprep run`.")
+    saved = Plan.load(output)
+    return status_of(saved.model_copy(update={"config": saved.config.model_copy(update={"output": output})}))
+
+
+def status_of(plan: Plan) -> Status:
+    status = Status(unfinished=[step for step in plan.keys if not plan.is_current(step)])
+    for scan_id, scan in plan.scans.items():
+        records = read_records(plan.layout, scan)
+        for stream in plan.config.streams:
+            record = records.get(stream)
+            status.counts[stream][record.status if record else "waiting"] += 1
+            if record and record.status == "failed":
+                status.failures.setdefault(scan_id, f"{stream}: {record.reason}")
+            elif record and record.status == "skipped":
+                status.skips[str(record.reason)] += 1
+    return status

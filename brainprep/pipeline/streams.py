@@ -1,0 +1,45 @@
+"""The streams: their order, their features, and what a scan costs in each."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from featurestore.errors import UsageError, suggest
+
+
+class Stream(NamedTuple):
+    """Each stream continues from the one before it. Costs are the native engine's, for a 1 mm head."""
+
+    features: tuple[str, ...]
+    roles: tuple[str, ...]  # its files, from `layout.DERIVATIVES`
+    core_seconds: float
+    megabytes: float  # derivatives and store together
+    files: int
+    memory_mb: int
+    coarsest_mm: float  # a scan with a longer voxel edge skips the stream
+
+
+STREAMS = {
+    "quasiraw": Stream(("quasiraw",), ("mask", "corrected", "quasiraw"), 8, 48, 9, 2000, float("inf")),
+    "vbm": Stream(("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm"), 9, 18, 7, 2000, float("inf")),
+}
+BYTES_PER_VOXEL = 40  # the copies of a scan that a job holds at its peak
+
+
+def with_needed(names: Iterable[str]) -> tuple[str, ...]:
+    """The named streams and those that they continue from, in running order."""
+    order = list(STREAMS)
+    wanted = [name.strip().lower().replace("-", "") for name in names]
+    for name in wanted or [""]:
+        if name not in STREAMS:
+            raise UsageError(f"'{name}' is not a stream.", suggest(name, STREAMS))
+    return tuple(order[: 1 + max(map(order.index, wanted))])
+
+
+def before(stream: str) -> tuple[str, ...]:
+    return with_needed([stream])[:-1]
+
+
+def memory_mb(stream: str, shape: Iterable[int]) -> int:
+    """What to reserve for a scan of this shape."""
+    return STREAMS[stream].memory_mb + prod(map(int, shape)) * BYTES_PER_VOXEL // 1_000_000

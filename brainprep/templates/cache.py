@@ -1,0 +1,36 @@
+"""Where prepared templates lie, and how jobs read them. Nothing here touches the network."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from featurestore.errors import UsageError
+
+SPACE = "MNI152NLin2009cAsym"
+EDITION = "1"  # of the cache's content: raise it when `prepare` writes anything else
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("BRAINPREP_CACHE") or user_cache_path("brainprep")).absolute()
+
+
+def template_folder() -> Path:
+    """The folder of prepared templates. It appears whole or not at all."""
+    return cache_root() / f"templates-{EDITION}"
+
+
+def template_path(name: str) -> Path:
+    path = template_folder() / name
+    if not path.exists():
+        raise UsageError(
+            f"The template {path} is missing.",
+            "Run `brainprep templates` on a machine with network access, "
+            "and set BRAINPREP_CACHE if that machine has another home folder.",
+        )
+    return path
+
+
+def template_array(name: str) -> np.ndarray:
+    return np.load(template_path(f"{name}.npy"))

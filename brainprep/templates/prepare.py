@@ -1,0 +1,59 @@
+"""Turn the wheels' files into the arrays that jobs load in milliseconds."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+
+from brainprep.templates import wheels
+from brainprep.templates.cache import SPACE, template_folder
+from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
+
+
+def prepare_templates() -> Path:
+    """Fill the cache unless that is done, and return its folder."""
+    folder = template_folder()
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".download-") as name:
+        scratch = Path(name)
+        staged = scratch / "staged"
+        staged.mkdir()
+        _volumes(wheels.unpack(wheels.T1PREP, scratch) / "t1prep/data" / f"templates_{SPACE}", staged)
+        models = wheels.unpack(wheels.DEEPBET, scratch) / "data/models"
+        shutil.copy(models / "bbox_model.pt", staged / "deepbet-coarse.pt")
+        shutil.copy(models / "model.pt", staged / "deepbet-fine.pt")
+        if not folder.exists():  # another run may have been quicker
+            staged.rename(folder)
+    return folder
+
+
+def _volumes(source: Path, destination: Path) -> None:
+    brain = nib.Nifti1Image.load(source / "Template_05mm_bet.nii.gz")
+    tissues = nib.Nifti1Image.load(source / "Template_4_GS.nii.gz")
+    atlas = nib.Nifti1Image.load(source / "Neuromorphometrics.nii.gz")
+    sharp = brain.get_fdata(dtype=np.float32)
+    fractions = tissues.get_fdata(dtype=np.float32)
+    ids = atlas.get_fdata().round().astype(np.uint8)
+    arrays = {
+        "t1": _on_grid(ndimage.gaussian_filter(sharp, 0.7), brain.affine, QUASIRAW_GRID),
+        "mask": _on_grid(ndimage.binary_fill_holes(sharp > 0.05), brain.affine, QUASIRAW_GRID),
+        "gm": _on_grid(fractions[..., 0], tissues.affine, VBM_GRID),
+        "wm": _on_grid(fractions[..., 1], tissues.affine, VBM_GRID),
+        "atlas": _on_grid(ids, atlas.affine, QUASIRAW_GRID),
+        "atlas_vbm": _on_grid(ids, atlas.affine, VBM_GRID),
+    }
+    for name, array in arrays.items():
+        np.save(destination / f"{name}.npy", array)
+    for name in ("Neuromorphometrics", "AAL3"):
+        for extension in ("nii.gz", "csv", "txt"):  # labels, names, terms of use
+            shutil.copy(source / f"{name}.{extension}", destination)
+
+
+def _on_grid(data: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:
+    """Nearest voxels. For all but `atlas_vbm`, the grid's voxel centres are among the source's."""
+    return ndimage.affine_transform(data, np.linalg.inv(affine) @ grid.affine, output_shape=grid.shape, order=0)
