@@ -26,8 +26,8 @@ from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
 from featurestore.neuromorphometrics import REGIONS
 
-FIRST_WARP = (Level(6.0, 6.0, 30, 6.0, 3.0), Level(3.0, 4.5, 20, 4.0, 2.0))  # only places the priors
-FINAL_WARP = (Level(3.0, 3.0, 15, 4.0, 1.8), Level(1.5, 3.0, 8, 3.0, 1.6))
+FIRST_WARP = (Level(6.0, 6.0, 30, 7.0, 3.5), Level(3.0, 4.5, 15, 5.0, 2.6))  # only places the priors
+FINAL_WARP = (Level(3.0, 3.0, 15, 5.0, 2.3), Level(1.5, 3.0, 8, 4.0, 2.1))
 KEPT_SPACING_MM = (0.85, 1.15)  # other voxel sizes are resampled to 1 mm
 ANTIALIAS_MM = 0.6  # before 1 mm maps are read at 1.5 mm
 MASS_TOLERANCE = 0.01
