@@ -8,6 +8,7 @@ OUTPUT is where `brainprep run` put the `ixi-2mm` cohort.
 import argparse
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,8 @@ LINEAR_REFERENCE = [
 
 def _impac(output: Path) -> None:
     tables = real_data() / "tables" / "impac-autism"
-    import_source(Request(tables / "anatomy.csv", tables / "participants.csv"), output)
+    with warnings.catch_warnings(action="ignore"):  # about single scans; the reference keeps them all
+        import_source(Request(tables / "anatomy.csv", tables / "participants.csv"), output)
 
 
 def _on_table(output: Path, **settings: Any) -> dict[str, Any]:
@@ -52,8 +54,8 @@ def impac(card: Scorecard, output: Path) -> None:
             "<",
             tolerance,
         )
-    for model in ("svm", "mlp"):
-        scores = _on_table(output, model=model, split=BY_SITE)
+    for model, training in {"svm": {}, "mlp": {"batch_size": 32, "epochs": 50}}.items():
+        scores = _on_table(output, model=model, split=BY_SITE, training=training)
         low, high = scores["linear"]["external"]["model_minus_this"]["mae"]
         card.target(
             f"age, {model}, unseen sites: mae (less ridge's: {low:.2f} to {high:.2f})",
@@ -84,7 +86,9 @@ def shuffled(card: Scorecard, output: Path) -> None:
                 "model": linear if model == "linear" else model,
                 "harmonise": harmonise,
             }
-            settings |= {"training": {"epochs": 20}} if model == "mlp" else {"inner_folds": 3}
+            settings |= (
+                {"training": {"batch_size": 32, "epochs": 20}} if model == "mlp" else {"inner_folds": 3}
+            )
             scores = _on_table(output, target=target, shuffle_labels=True, split={"folds": 2}, **settings)[
                 "internal"
             ]
@@ -102,7 +106,7 @@ def simulated(card: Scorecard, output: Path, models: tuple[str, ...] = CNNS) -> 
     for model in models:
         settings = {
             "split": {"scheme": "holdout", "test": 0.25},
-            "training": {"epochs": 12, "batch_size": 6, "learning_rate": 5e-4},
+            "training": {"epochs": 25},
             "explain": {"atlas": str(output / "atlas.nii.gz"), "scans": 4},
         }
         scores = train(output, Experiment.model_validate({"name": model, "model": model} | settings))

@@ -66,11 +66,16 @@ def fit_site_effects(
 
 
 def _covariate_design(covariates: pd.DataFrame, member: np.ndarray) -> np.ndarray:
-    """Independent, centred columns that span the covariates."""
+    """Independent, centred columns that span the covariates and their squares.
+
+    Brains change with age along a curve. Where sites differ in age, a straight line leaves the bend to
+    the site terms, and it is removed with them (Pomponio et al., 2020).
+    """
     if covariates.columns.empty:
         return member[:, :0]
     columns = pd.get_dummies(covariates, dtype=float).to_numpy(float)
     columns = (columns - columns.mean(0)) / np.maximum(columns.std(0), 1e-12)
+    columns = np.hstack([columns, columns**2 - (columns**2).mean(0)])
     basis, weights, _ = np.linalg.svd(columns, full_matrices=False)
     basis = basis[:, weights > 1e-6]
     if np.linalg.matrix_rank(np.hstack([member, basis]), tol=1e-8) < member.shape[1] + basis.shape[1]:

@@ -40,6 +40,8 @@ class Trainer:
         self.read, self.settings, self.machine, self.seed = read, settings, machine, seed
         self.optimiser = _optimiser(objective, settings)
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
+        norms = (layer for layer in objective.modules() if isinstance(layer, nn.BatchNorm3d))
+        self._momenta = {layer: layer.momentum for layer in norms if layer.momentum}
         self.history: History = []
         self._best: dict[str, Tensor] = {}
 
@@ -90,8 +92,7 @@ class Trainer:
         shared.train()
         total = torch.zeros((), device=machine.device)
         for number, (inputs, own) in enumerate(self._loaded(steps)):
-            for group in self.optimiser.param_groups:
-                group["lr"] = learning_rate(self.settings, epoch + (number + 0.5) / count)
+            self._set_rates(epoch * count + number, count)
             with machine.autocast():
                 loss = shared(inputs, own)
             self.scaler.scale(loss * (len(own) * machine.processes / len(steps[number]))).backward()
@@ -100,6 +101,13 @@ class Trainer:
             self.optimiser.zero_grad()
             total += loss.detach() * len(own)
         return machine.total(total) / len(rows)
+
+    def _set_rates(self, step: int, steps_per_epoch: int) -> None:
+        """Running statistics start as plain means: a small cohort has too few steps to forget 0 and 1."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = learning_rate(self.settings, (step + 0.5) / steps_per_epoch)
+        for layer, momentum in self._momenta.items():
+            layer.momentum = max(momentum, 1 / (step + 1))
 
     @torch.no_grad()
     def _validate(self, rows: np.ndarray) -> float:

@@ -25,7 +25,8 @@ def cohort():
 
 def test_combat_has_neurocombats_estimates(cohort):
     values, sites, covariates, _ = cohort
-    theirs = neuroCombat(values.T, covariates.assign(site=sites), "site", ["sex"], ["age"])["estimates"]
+    design = covariates.assign(site=sites, square=covariates["age"] ** 2)
+    theirs = neuroCombat(values.T, design, "site", ["sex"], ["age", "square"])["estimates"]
     ours = fit_site_effects(values.__getitem__, ROWS, sites, covariates, combat=True)
     np.testing.assert_allclose(ours.shift, theirs["gamma.star"] * np.sqrt(theirs["var.pooled"].T), atol=1e-3)
     np.testing.assert_allclose(ours.spread**2, theirs["delta.star"], rtol=1e-3)

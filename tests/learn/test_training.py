@@ -135,7 +135,7 @@ def test_a_skipped_experiment_leaves_its_reason_and_no_model(make_table_store, e
 
 
 def test_external_test_probes_and_learning_curve(table_store, experiment):
-    split = HOLDOUT | {"external_sites": "C", "train_sizes": [8]}
+    split = HOLDOUT | {"external_sites": "C", "train_sizes": [12]}
     scores = train(table_store, experiment(split=split, probes=True))
     probes = scores["probes"]
     assert list(scores["external"]["by_site"]) == ["C"] and list(scores["internal"]["by_site"]) == ["A", "B"]
