@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from qc.images import Volume, pearson, transform
+from qc.images import Volume, pearson
 
 STEP_MM = 3.0  # Template voxels are sampled this far apart: about 70,000 of them.
 GREY_PRIOR = 0.05  # OpenBHB's mask for VBM.
@@ -24,10 +24,11 @@ def quasiraw_agreement(quasiraw: Volume, template: Volume) -> dict[str, float]:
     """Correlation with the template, brain that is missing or in excess, and T1 contrast."""
     scan, expected = quasiraw.lattice(STEP_MM).data, template.lattice(STEP_MM).data
     brain, found = expected > 0, scan != 0
-    inner = ndimage.binary_erosion(brain)
+    inner = ndimage.binary_erosion(brain, iterations=3)
+    with_sulci = ndimage.binary_closing(np.pad(found, 2), iterations=2)[2:-2, 2:-2, 2:-2]
     return {
         "quasiraw_template_corr": pearson(scan[brain], expected[brain]),
-        "missing_brain": float(np.mean(~found[inner])),
+        "missing_brain": float(np.mean(~with_sulci[inner])),
         "excess_brain": float((found & ~ndimage.binary_dilation(brain, iterations=2)).sum() / brain.sum()),
         "t1_contrast": _t1_contrast(scan[inner & found], expected[inner & found]),
     }
@@ -41,13 +42,6 @@ def _t1_contrast(scan: np.ndarray, expected: np.ndarray) -> float:
     grey = np.median(scan[(expected >= low) & (expected <= middle)])
     white = np.median(scan[expected >= high])
     return float((white - grey) / (max(abs(white), abs(grey)) or 1))
-
-
-def outside_view(raw: Volume, to_template: np.ndarray, template: Volume) -> dict[str, float]:
-    """The share of the template's brain that falls outside the scan's field of view."""
-    coarse = template.lattice(STEP_MM)
-    points = transform(np.linalg.inv(to_template), coarse.points(coarse.data > 0))
-    return {"outside_view": float(np.isnan(raw.at(points, outside=np.nan)).mean())}
 
 
 def vbm_agreement(vbm: Volume, template: Volume) -> dict[str, float]:

@@ -40,8 +40,8 @@ def assess_cohort(
     """Compute every metric, apply the thresholds and the ratings, and find repeated people.
 
     Scans are first judged alone. Those that pass are the reference with which all are then compared, so bad
-    scans do not count against good ones. `folders` are the destinations of `measure_scan`; a scan whose folder
-    holds no measures is excluded. The engine's metrics win over ours. `cache` is a folder that saves time.
+    scans do not count against good ones. `folders` are the destinations of `measure_scan`, and a scan whose
+    folder is empty is excluded. The engine's metrics win over ours. `cache` is a folder that saves time.
     """
     config = config or QCConfig()
     measured = _Measured(

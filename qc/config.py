@@ -17,12 +17,15 @@ class QCConfig(BaseModel):
     # Calibrated here.
     min_vbm_corr: float | None = 0.3
     min_surface_corr: float | None = 0.3
-    min_quasiraw_template_corr: float | None = 0.4
+    min_quasiraw_template_corr: float | None = 0.55
     min_vbm_template_corr: float | None = 0.3
-    min_t1_contrast: float | None = 0.05
-    max_outside_view: float | None = 0.02
-    max_missing_brain: float | None = 0.08
-    max_excess_brain: float | None = 0.08
+    min_t1_contrast: float | None = 0.09
+    max_cut_area_cm2: float | None = 10.0
+    max_ghosting: float | None = 0.07
+    max_air_signal: float | None = 0.08
+    min_edge_clarity: float | None = 2.8
+    max_missing_brain: float | None = 0.05
+    max_excess_brain: float | None = 0.03
     max_rotation_degrees: float | None = 60.0
     max_stretch_ratio: float | None = 1.4
     max_icr: float | None = None
@@ -33,4 +36,4 @@ class QCConfig(BaseModel):
     min_wm_fraction: float | None = 0.18
     max_wm_fraction: float | None = 0.55
     max_folded_fraction: float | None = 0.001
-    max_site_outlier: float | None = 6.0
+    max_site_outlier: float | None = 5.0

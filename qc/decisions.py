@@ -59,7 +59,9 @@ def _by_status(table: pd.DataFrame, scans: pd.DataFrame, stream: str) -> pd.Data
     return table.assign(
         status=status,
         rule=table["rule"].where(ok, status),
-        reason=table["reason"].where(ok, why.where(why != "", f"The {stream} stream " + status + ".")),
+        reason=table["reason"].where(
+            ok, why.where(why != "", f"The {stream} stream " + status.replace(SKIPPED, "was skipped") + ".")
+        ),
         value=table["value"].where(ok),
         threshold=table["threshold"].where(ok),
     )

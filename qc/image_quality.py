@@ -1,4 +1,4 @@
-"""Noise, bias, blur and ghosts, measured on the scan's own grid and with no help from a segmentation."""
+"""Noise, bias and blur inside the brain, measured on the scan's own axes and with no segmentation."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,13 @@ from scipy import ndimage
 from qc.images import Volume
 from qc.marks import ICR_ANCHORS, NCR_ANCHORS, WORST_MARK, image_quality_rating, mark
 
-BLOCK_MM = 2.0  # Scans are averaged to this size first, so that 1 mm and 2 mm scans share a scale.
-NOISE_FACTOR = 1.25 * 8**0.4  # CAT12's factor for voxels of 1 mm.
-MIN_CORE_BLOCKS = 200  # 1.6 ml: with less deep white matter than this there is nothing to measure.
+# CAT12 measures noise in blocks of two voxels a side, after a mean over neighbours. We keep the scale that
+# this has at 1 mm for every scan: in blocks of 4 mm, anatomy alone earns the best scan a mark of 4.
+BLOCK_MM = 2.0
+SMOOTHING_BLOCKS = 0.45  # The Gaussian that damps white noise as much as that mean does.
+NOISE_FACTOR = 1.25 * 8**0.4
+
+MIN_DEEP_BLOCKS = 200  # 1.6 ml: with less deep white matter than this there is nothing to measure.
 _FACES = ndimage.generate_binary_structure(3, 1)
 
 
@@ -18,18 +22,21 @@ class Brain(NamedTuple):
     """The bias-corrected brain in 2 mm blocks, with its tissue intensities and its deep white matter."""
 
     blocks: Volume
+    smooth: np.ndarray
     inside: np.ndarray
+    deep: np.ndarray
     grey: float
     white: float
-    core: np.ndarray
 
 
 def image_quality(raw: Volume | None, corrected: Volume, mask: Volume) -> dict[str, float]:
-    """NCR, ICR and IQR as CAT12 marks. An image with no white matter to measure gets the worst mark."""
+    """NCR, ICR and IQR as CAT12 marks, and edge clarity. With no white matter, NCR is the worst mark."""
     resolution_mm = float(np.sqrt(np.mean((raw or corrected).grid.spacing_mm ** 2)))
     brain = find_tissues(corrected, mask)
     ncr = mark(noise_to_contrast(brain), NCR_ANCHORS) if brain else WORST_MARK
     metrics = {"resolution_mm": resolution_mm, "ncr": ncr, "iqr": image_quality_rating(ncr, resolution_mm)}
+    if brain:
+        metrics["edge_clarity"] = edge_clarity(brain)
     if brain and raw:
         metrics["icr"] = mark(bias_to_contrast(raw, brain), ICR_ANCHORS)
     return metrics
@@ -44,14 +51,14 @@ def find_tissues(corrected: Volume, mask: Volume) -> Brain | None:
     inside = blocks.data != 0
     inside[inside] = mask.at(blocks.points(inside)) > 0
     inside = ndimage.binary_erosion(inside, _FACES)
-    if inside.sum() < MIN_CORE_BLOCKS:
+    if inside.sum() < MIN_DEEP_BLOCKS:
         return None
-    smooth = ndimage.gaussian_filter(blocks.data, 0.5)
+    smooth = ndimage.gaussian_filter(blocks.data, SMOOTHING_BLOCKS)
     _, grey, white = _three_means(smooth[inside])
-    core = ndimage.binary_erosion(inside & (smooth > (grey + white) / 2), _FACES)
-    if not white > max(grey, 0) or ndimage.binary_erosion(core, _FACES).sum() < MIN_CORE_BLOCKS:
+    deep = ndimage.binary_erosion(inside & (smooth > (grey + white) / 2), _FACES, iterations=2)
+    if not white > max(grey, 0) or deep.sum() < MIN_DEEP_BLOCKS:
         return None
-    return Brain(blocks, inside, grey, float(np.median(blocks.data[core])), core)
+    return Brain(blocks, smooth, inside, deep, grey, float(np.median(smooth[deep])))
 
 
 def _three_means(values: np.ndarray) -> list[float]:
@@ -68,16 +75,30 @@ def _three_means(values: np.ndarray) -> list[float]:
 
 def noise_to_contrast(brain: Brain) -> float:
     """Raw NCR: the median SD among a block and its six neighbours in deep WM, over the GM-WM gap."""
-    centres = np.argwhere(ndimage.binary_erosion(brain.core, _FACES))
-    neighbours = [brain.blocks.data[tuple((centres + step).T)] for step in np.argwhere(_FACES) - 1]
+    centres = np.argwhere(brain.deep)
+    neighbours = [brain.smooth[tuple((centres + step).T)] for step in np.argwhere(_FACES) - 1]
     noise = np.median(np.std(neighbours, axis=0, ddof=1))
     return float(NOISE_FACTOR * noise / (brain.white - brain.grey))
 
 
 def bias_to_contrast(raw: Volume, brain: Brain) -> float:
     """Raw ICR: the SD of smoothed, uncorrected WM over its mean, divided by the relative GM-WM gap."""
-    white = np.zeros_like(brain.blocks.data)
-    white[brain.core] = raw.at(brain.blocks.points(brain.core))
-    total, weight = (ndimage.uniform_filter(part, 5)[brain.core] for part in (white, brain.core.astype("f4")))
+    white = np.zeros_like(brain.smooth)
+    white[brain.deep] = raw.at(brain.blocks.points(brain.deep))
+    total, weight = (ndimage.uniform_filter(part, 5)[brain.deep] for part in (white, brain.deep.astype("f4")))
     smooth = total / weight
     return float(smooth.std() / abs(smooth.mean()) / (1 - brain.grey / brain.white))
+
+
+def edge_clarity(brain: Brain) -> float:
+    """The median slope at the grey-white boundary over that in deep WM.
+
+    Motion lowers the first by blur and raises the second by ringing.
+    """
+    slope = np.linalg.norm(np.gradient(brain.blocks.data, *brain.blocks.grid.spacing_mm), axis=0)
+    gap = brain.white - brain.grey
+    boundary = brain.inside & (abs(brain.smooth - (brain.grey + gap / 2)) < 0.15 * gap)
+    floor = gap * 1e-3  # A drawn image may have white matter that is quite flat.
+    return (
+        float(np.median(slope[boundary]) / max(np.median(slope[brain.deep]), floor)) if boundary.any() else 0
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from featurestore.files import atomic, write_text
-from qc import alignment, pictures, vectors
+from qc import alignment, artefacts, pictures, vectors
 from qc.files import FILES, MEASURES, PICTURES, VECTORS
 from qc.image_quality import image_quality
 from qc.images import Hemisphere, ScanImages, Volume, load
@@ -16,7 +16,7 @@ from qc.thickness_picture import thickness_row
 
 __all__ = ["FILES", "VERSION", "Hemisphere", "ScanImages", "measure_scan"]
 
-VERSION = 1  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
+VERSION = 2  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 
 
 class _Volumes:
@@ -36,7 +36,7 @@ def measure_scan(images: ScanImages, destination: Path) -> None:
     if images.surfaces:
         rows["thickness"] = thickness_row(images.surfaces)
     with atomic(destination / PICTURES) as partial:
-        pictures.sheet(list(rows.values())).save(partial, quality=80, method=1)
+        partial.write_bytes(pictures.sheet(list(rows.values())))
     packed = _vectors(scan, images.xhemi)
     with atomic(destination / VECTORS) as partial:
         np.savez(partial, allow_pickle=False, **packed)
@@ -54,10 +54,14 @@ def _metrics(scan: _Volumes, to_template: np.ndarray | None) -> dict[str, float]
     metrics = {}
     if scan.corrected and scan.mask:
         metrics |= image_quality(scan.raw, scan.corrected, scan.mask)
+    if scan.raw:
+        metrics["ghosting"] = artefacts.ghosting(scan.raw)
+    if scan.raw and scan.mask:
+        metrics["cut_area_cm2"] = artefacts.cut_area_cm2(scan.raw, scan.mask)
     if to_template is not None:
         metrics |= alignment.pose(to_template)
         if scan.raw and scan.quasiraw_template:
-            metrics |= alignment.outside_view(scan.raw, to_template, scan.quasiraw_template)
+            metrics["air_signal"] = artefacts.air_signal(scan.raw, to_template, scan.quasiraw_template)
     if scan.quasiraw and scan.quasiraw_template:
         metrics |= alignment.quasiraw_agreement(scan.quasiraw, scan.quasiraw_template)
     if scan.vbm and scan.vbm_template:

@@ -1,25 +1,31 @@
 """Scans whose image quality is far worse than is usual at their own site."""
 
+import numpy as np
 import pandas as pd
 
 MIN_SITE_SCANS = 10  # Fewer sound scans than this give no usable median and spread.
 MAD_TO_SD = 1.4826
 
-# Metrics that describe the image and not the anatomy, so that old or ill brains are not outliers. Each has
-# the least spread that a site is credited with; it is negative where lower values are worse.
-LEAST_SPREADS = {"ncr": 0.2}
+# The least spread that a site is credited with. Old white matter is less even than young, by up to 0.8 in
+# NCR and 0.6 in log edge clarity; these keep one old person among the young below a score of 4.
+LEAST_NCR_SPREAD, LEAST_LOG_CLARITY_SPREAD = 0.25, 0.16
 
 
 def site_scores(metrics: pd.DataFrame, sites: pd.Series, reference: pd.Series) -> pd.Series:
-    """Each scan's worst robust z-score against the `reference` scans of its site; NaN at a small site."""
+    """Each scan's worse robust z-score, for noise or blur, against its site's `reference` scans.
+
+    No volume is used, so that atrophy makes no outlier. A small site gets NaN.
+    """
     sites = sites.astype("string").fillna("")
-    scores = pd.DataFrame(index=metrics.index)
-    for name, least in LEAST_SPREADS.items():
-        if name in metrics:
-            usual = metrics[name].where(reference)
-            centre = usual.groupby(sites).transform("median")
-            spread = MAD_TO_SD * (usual - centre).abs().groupby(sites).transform("median")
-            enough = usual.groupby(sites).transform("count") >= MIN_SITE_SCANS
-            worse = (metrics[name] - centre) * (1 if least > 0 else -1)
-            scores[name] = (worse / spread.clip(lower=abs(least))).where(enough)
-    return scores.max(axis=1).astype(float)
+    quality = metrics.reindex(columns=["ncr", "edge_clarity"])
+    noise = _robust_z(quality["ncr"], sites, reference, LEAST_NCR_SPREAD)
+    blur = _robust_z(-np.log(quality["edge_clarity"].clip(0.1)), sites, reference, LEAST_LOG_CLARITY_SPREAD)
+    return np.fmax(noise, blur)
+
+
+def _robust_z(values: pd.Series, sites: pd.Series, reference: pd.Series, least_spread: float) -> pd.Series:
+    usual = values.where(reference)
+    centre = usual.groupby(sites).transform("median")
+    spread = MAD_TO_SD * (usual - centre).abs().groupby(sites).transform("median")
+    enough = usual.groupby(sites).transform("count") >= MIN_SITE_SCANS
+    return ((values - centre) / spread.clip(lower=least_spread)).where(enough)

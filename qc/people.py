@@ -8,8 +8,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 # Correlations between fingerprints.
-SAME_PERSON_R = 0.5
-SAME_IMAGE_R = 0.985
+SAME_PERSON_R = 0.45
+SAME_IMAGE_R = 0.995
 
 
 def link_people(participants: pd.Series, pairs: list[tuple[str, str, float]]) -> pd.DataFrame:

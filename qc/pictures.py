@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import ndimage
 from qc.images import Hemisphere, Volume
 
 TILE = 224  # Pixels a side. One pixel is one millimetre.
+MAX_SHEET_BYTES = 450_000
 YELLOW, CYAN, ORANGE = (255, 224, 70), (90, 235, 255), (255, 150, 60)
 TISSUE_COLOURS = np.array([(0, 0, 0), (255, 140, 40), (255, 255, 255), (40, 140, 255)])
 # Neighbouring ids get far-apart colours, by steps of the golden ratio around the hue circle.
@@ -122,9 +124,13 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(15)
 
 
-def sheet(rows: list[Image.Image]) -> Image.Image:
-    """The rows one above the other."""
+def sheet(rows: list[Image.Image]) -> bytes:
+    """The rows one above the other as WebP, at the best quality that keeps a scan's page light."""
     page = Image.new("RGB", (TILE * len(CUTS), TILE * max(len(rows), 1)))
     for number, row in enumerate(rows):
         page.paste(row, (0, number * TILE))
-    return page
+    for quality in (80, 50, 20, 1):
+        page.save(encoded := BytesIO(), "WebP", quality=quality, method=1)
+        if encoded.tell() <= MAX_SHEET_BYTES:
+            break
+    return encoded.getvalue()

@@ -64,4 +64,4 @@ def _cells(path: Path) -> pd.DataFrame:
     for names, column in zip(wanted, columns, strict=True):
         if column is None and names in (_ID_NAMES, _RATING_NAMES):
             raise UsageError(f"{path} has no column '{names[0]}'.", f"It has: {', '.join(table.columns)}.")
-    return table.reindex(columns=columns).fillna("").replace(_FORMULA_GUARD, "", regex=True)
+    return table.reindex(columns=columns).astype("str").fillna("").replace(_FORMULA_GUARD, "", regex=True)

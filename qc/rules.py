@@ -29,10 +29,20 @@ METRICS = {
         " probably swapped, and left and right cannot be trusted.",
         "The head is turned or its axes are swapped",
     ),
-    "outside_view": Metric(
-        "Brain outside the view",
-        "The share of the template's brain that the scan's field of view does not reach.",
+    "cut_area_cm2": Metric(
+        "Cut area",
+        "The area of brain, in cm², that lies on one face of the field of view.",
         "The brain is cut off",
+    ),
+    "ghosting": Metric(
+        "Ghosting",
+        "How closely the image's edges match a shifted copy of themselves.",
+        "The image has ghosts or motion",
+    ),
+    "air_signal": Metric(
+        "Signal in the air",
+        "Brightness around the head that noise does not explain, as a share of the brain's.",
+        "The image has ghosts or motion",
     ),
     "t1_contrast": Metric(
         "T1 contrast",
@@ -41,7 +51,7 @@ METRICS = {
     ),
     "missing_brain": Metric(
         "Missing brain",
-        "The share of the template's brain that the registered brain leaves empty.",
+        "The share of the template's brain, deeper than 9 mm, that the registered brain leaves empty.",
         "Part of the brain is missing",
     ),
     "excess_brain": Metric(
@@ -58,6 +68,11 @@ METRICS = {
         "Noise (NCR)",
         "Noise in white matter against the grey-white contrast, as a mark from 1 (best) to 6.",
         "The image is noisy",
+    ),
+    "edge_clarity": Metric(
+        "Edge clarity",
+        "How much steeper the grey-white boundary is than the ripples in white matter.",
+        "The image is blurred or rippled",
     ),
     "iqr": Metric(
         "Image quality (IQR)",

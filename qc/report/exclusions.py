@@ -23,7 +23,7 @@ def _cause(rule: str) -> str:
 
 
 def exclusions_by_group(scans: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """For site, age, sex and diagnosis: each group's `scans`, how many are `lost`, and whether it is `biased`.
+    """For site, age, sex and diagnosis: each group's `scans`, how many are `lost`, and if it is `biased`.
 
     A group is biased if it lost more than the others by Fisher's exact test, one-sided, with Bonferroni's
     correction for the number of groups.

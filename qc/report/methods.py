@@ -59,7 +59,9 @@ def _quality_control(findings: Findings) -> list[str]:
     for rule in findings.rules:
         demands.setdefault(rule.metric, []).append(rule.demand)
     if demands:
-        listed = "; ".join(f"{findings.about[name].title}, {' and '.join(demands[name])}" for name in demands)
+        listed = "; ".join(
+            f"{_in_sentence(findings.about[name].title)} {' and '.join(demands[name])}" for name in demands
+        )
         sentences.append(f"Automatic quality control required: {listed}.")
     decisions = findings.decisions
     if rated := decisions.loc[decisions["rule"] == RATING, "scan_id"].nunique():
@@ -68,6 +70,11 @@ def _quality_control(findings: Findings) -> list[str]:
     passed, excluded, failed = (counts.get(verdict, 0) for verdict in ("passed", "excluded", "failed"))
     outcome = f"Processing failed for {_count(failed, 'scan')}, quality control excluded {excluded:,}"
     return [*sentences, f"{outcome}, and {passed:,} remained."]
+
+
+def _in_sentence(title: str) -> str:
+    is_name = title[1].isupper() or title.startswith(("T1", "Euler"))
+    return title if is_name else title[0].lower() + title[1:]
 
 
 def _count(number: int, noun: str) -> str:

@@ -27,13 +27,14 @@ def write_reports(
     config: QCConfig | None = None,
     methods: Sequence[str] = (),
     citations: Sequence[str] = (),
+    models: Sequence[str] = (),
     simulated: bool = False,
 ) -> Path:
     """Write a page for the cohort and one for each scan, and return the path of the first.
 
     Open `store` with `include="all"`. `folders` are the destinations of `measure_scan`, `config` is the one
     that the scans were judged by, and `methods` are the engines' sentences on what they did. The pages link
-    to the `models/*/report.html` beside `destination`.
+    to each `models/*/report.html` beside `destination`, and to those of the `models` that are yet to train.
     """
     folders = folders or {}
     findings = Findings(store, folders, config or QCConfig())
@@ -58,7 +59,9 @@ def write_reports(
         methods=methods_paragraph(store, findings, methods, simulated=simulated),
         references=references(findings, citations),
         recipes={name: list(flattened(store.recipe(name))) for name in store.features},
-        models=sorted(path.parent.name for path in destination.parent.glob("models/*/report.html")),
+        models=sorted(
+            {*models, *(path.parent.name for path in destination.parent.glob("models/*/report.html"))}
+        ),
     )
     _write_if_changed(destination / "index.html", index)
     return destination / "index.html"
