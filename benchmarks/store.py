@@ -122,7 +122,7 @@ def shuffled_pass(card: Scorecard, folder: Path, zipped: list[Path], *, cached: 
         "array[i]": lambda rows: (array[row] for row in rows),
         "array.stream": array.stream,
         "numpy.load": lambda rows: (np.load(paths[row]) for row in rows),
-        "nibabel": lambda rows: (np.asarray(nib.load(path).dataobj) for path in zipped),
+        "nibabel": lambda rows: (np.asarray(nib.Nifti1Image.from_filename(path).dataobj) for path in zipped),
     }
     random = np.random.default_rng(0)
     orders = {name: random.permutation(len(array)).tolist() for name in readers}

@@ -63,8 +63,7 @@ class Draft:
     ) -> None:
         self._shaped(scan_id, np.load(source, mmap_mode="r"))
         name = self._array_name(scan_id, hashlib.sha256(f"{source}{sha256}".encode()).hexdigest())
-        with self.transaction.array(name) as partial:
-            partial.symlink_to(source)
+        self.transaction.link(name, source)
         self._enter(scan_id, input_sha256, provenance, name, sha256)
 
     def drop(self, scan_id: str) -> None:

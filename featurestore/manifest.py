@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,14 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
         before, after = old.get(key), new.get(key)
         if isinstance(before, Mapping) and isinstance(after, Mapping):
             yield from differences(before, after, f"{prefix}{key}.")
+        elif (
+            before != after
+            and isinstance(before, tuple)
+            and isinstance(after, tuple)
+            and (before + after)[8:]
+        ):
+            place, pair = next((i, p) for i, p in enumerate(zip_longest(before, after)) if p[0] != p[1])
+            yield f"{prefix}{key}[{place}]: {pair[0]!r} -> {pair[1]!r} (of {len(before)} -> {len(after)})"
         elif before != after or (key in old) != (key in new):
-            yield f"{prefix}{key}: {_shown(old, key)} -> {_shown(new, key)}"
-
-
-def _shown(settings: Mapping[str, Any], key: str) -> str:
-    if key not in settings:
-        return "(absent)"
-    value = settings[key]
-    return f"({len(value)} entries)" if isinstance(value, list | tuple) and len(value) > 8 else repr(value)
+            shown = (repr(side[key]) if key in side else "(absent)" for side in (old, new))
+            yield f"{prefix}{key}: {' -> '.join(shown)}"

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from featurestore import files
 from featurestore.errors import UsageError
-from featurestore.manifest import DamagedStoreError, Location, RecipeError
+from featurestore.manifest import Location, RecipeError, locate
 from featurestore.reader import Store
-from featurestore.verify import Progress
+from featurestore.verify import Progress, require_intact
 from featurestore.writer import Writer
 
 _MUST_AGREE = ["participant_id", "session", "age", "sex", "site"]
@@ -32,12 +31,14 @@ def merge(
         raise UsageError(
             f"Give a prefix of letters and digits for each of the {len(sources)} sources, or none."
         )
-    stores = [Store(source, include="all") for source in sources]
-    renames = [_prefixing(prefix) for prefix in prefixes or [""] * len(stores)]
+    roots = [locate(source) for source in sources]
+    renames = [_prefixing(prefix) for prefix in prefixes or [""] * len(roots)]
     with Writer(destination) as writer:
-        for store in stores:
+        for root in roots:  # every recipe is compared before any array is copied
+            _define(writer, Store(root, include="all"))
+        for root, rename in zip(roots, renames, strict=True):
+            store = Store(root, include="all")
             _define(writer, store)
-        for store, rename in zip(stores, renames, strict=True):
             _merge_rows(writer, store, rename)
             for feature in store.features:
                 _merge_values(writer, store, feature, rename, progress)
@@ -113,17 +114,15 @@ def _first_known(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 
 
 def _merge_values(writer: Writer, store: Store, feature: str, rename: Rename, progress: Progress) -> None:
-    held, values, index = writer.stored(feature), store.array(feature), store.provenance(feature)
-    entries = index.astype(object).where(index.notna(), None).reset_index().to_dict("records")
+    held, values = writer.stored(feature), store.array(feature)
+    entries = store.provenance(feature).reset_index().to_dict("records")
     for row in progress(np.flatnonzero(store.has(feature)).tolist()):
         entry = entries[row]
         if (scan_id := rename(entry["scan_id"])) in held:
             continue
         origin = {"input_sha256": entry["input_sha256"], "provenance": entry["provenance"]}
-        path = store.path / entry["file"] if entry["file"] else None
-        if path and path.is_symlink():
+        if entry["file"] and (path := store.path / entry["file"]).is_symlink():
             writer.link(feature, scan_id, path, sha256=entry["sha256"], **origin)
-        elif path and not (path.exists() and entry["sha256"] in (None, files.sha256(path))):
-            raise DamagedStoreError(f"{path} is missing or has changed since it was written.")
         else:
+            require_intact(store.path, store.feature(feature), entry)
             writer.put(feature, scan_id, values[row], **origin)

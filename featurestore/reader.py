@@ -102,7 +102,8 @@ class Store:
     def provenance(self, feature: str) -> pd.DataFrame:
         """For each scan: `input_sha256`, the `provenance` dict, and an array's `file` and `sha256`."""
         index = self._index(feature)
-        return index.assign(provenance=index["provenance"].map(json.loads, na_action="ignore"))
+        index["provenance"] = index["provenance"].map(json.loads, na_action="ignore")
+        return index.astype(object).where(index.notna(), None)
 
     def select(
         self, query: str | None = None, *, ids: Iterable[str] | None = None, split: str | None = None

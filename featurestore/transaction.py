@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from featurestore import files
 from featurestore.errors import BrainprepError, UsageError
-from featurestore.manifest import MANIFEST, Manifest
+from featurestore.manifest import MANIFEST, DamagedStoreError, Manifest
 from featurestore.snapshot import PENDING, READERS_LOCK, Snapshot, index_file, pending_path
 
 ARRAYS = "arrays"
@@ -60,6 +60,13 @@ class Transaction:
         with files.atomic(self.root / name) as partial:
             yield partial
 
+    def link(self, name: str, source: Path) -> None:
+        """`name` must depend on `source`, since a link that is already there is kept."""
+        if not os.path.lexists(path := self.root / name):
+            self._new_arrays.append(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.symlink_to(source)
+
     def commit(self, manifest: Manifest) -> None:
         if manifest != self.old.manifest or not self.old.text:
             folders = {path.parent for path in self._new_arrays}
@@ -97,7 +104,7 @@ def begin(root: Path, wait_s: float) -> Iterator[Transaction]:
         try:
             yield transaction
         finally:
-            with suppress(OSError):  # the outcome stands, and the next writer tidies up
+            with suppress(OSError, DamagedStoreError):  # the outcome stands, and the next writer tidies up
                 transaction.finish()
 
 
@@ -142,16 +149,10 @@ def _sweep(now: Snapshot) -> bool:
             return False
         except OSError:  # a file system without locks has no leases to respect
             pass
-        for name, feature in now.manifest.features.items():
-            if feature.kind != "table":
-                _keep_only(now.root, name, set(now.checked_table(index_file(name))["file"].to_pylist()))
         for folder in now.root.glob(f"{ARRAYS}/*/"):
-            if folder.name not in now.manifest.features:
-                _keep_only(now.root, folder.name, set())
+            index = index_file(folder.name)
+            listed = set(now.checked_table(index)["file"].to_pylist() if index in now.manifest.files else ())
+            for path in folder.iterdir():
+                if _ARRAY_NAME.fullmatch(path.name) and f"{ARRAYS}/{folder.name}/{path.name}" not in listed:
+                    path.unlink()
     return True
-
-
-def _keep_only(root: Path, feature: str, listed: set[str]) -> None:
-    for path in (root / ARRAYS / feature).glob("*"):
-        if _ARRAY_NAME.fullmatch(path.name) and f"{ARRAYS}/{feature}/{path.name}" not in listed:
-            path.unlink()

@@ -1,10 +1,9 @@
 """Checking every byte of a store against its checksums, and every table and array against its schema."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +56,7 @@ def verify(path: Location, progress: Progress = iter) -> Verdict:
         for entry in snapshot.table(index_file(name), ["file", "sha256"]).to_pylist()
     ]
     with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        results = pool.map(partial(_array_problem, root), arrays)
+        results = pool.map(lambda array: _array_problem(root, *array), arrays)
         for (_, entry), problem in zip(progress(arrays), results, strict=True):
             verdict.problems += [problem] if problem else []
             verdict.checked += 1
@@ -66,8 +65,13 @@ def verify(path: Location, progress: Progress = iter) -> Verdict:
     return verdict
 
 
-def _array_problem(root: Path, array: tuple[Feature, dict[str, Any]]) -> str | None:
-    feature, entry = array
+def require_intact(root: Path, feature: Feature, entry: Mapping[str, Any]) -> None:
+    """Check an array before it is copied, so that damage does not get a fresh checksum."""
+    if feature.kind != "table" and (problem := _array_problem(root, feature, entry)):
+        raise DamagedStoreError(problem)
+
+
+def _array_problem(root: Path, feature: Feature, entry: Mapping[str, Any]) -> str | None:
     path = root / entry["file"]
     if not path.exists():
         return f"{path} is missing." + (f" It links to {path.readlink()}." if path.is_symlink() else "")

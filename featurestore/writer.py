@@ -1,5 +1,6 @@
 """Changing a store, in one atomic update."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -55,6 +56,8 @@ class Writer:
             try:
                 if error is None:
                     self._commit()
+                elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise error
             except OSError as cause:
                 raise BrainprepError(f"Could not update {self.path}: {cause}.", "Nothing is lost.") from cause
             finally:

@@ -43,6 +43,8 @@ def load(request: Request, writer: Writer) -> None:
     feature = _feature(regions, scans["tiv"].notna().any(), request.report)
     _check_tiv(regions, scans["tiv"], request.report)
     empty = regions.isna().all(axis="columns")
+    for scan_id in regions.index[empty]:
+        request.report(Problem("warning", scan_id, "Its row has no values, so it counts as failed."))
     writer.define(feature, RECIPE, replace=request.replace)
     origin = {"source": request.source.name}
     sha256 = files.sha256(request.source)

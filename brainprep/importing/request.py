@@ -37,6 +37,6 @@ def with_participants(scans: pd.DataFrame, request: Request) -> pd.DataFrame:
     if request.participants is None:
         return scans
     rows = unreserved(read_participants(request.participants, request.report))
-    given = join_rows(scans.reindex(columns=KEYS), rows, request.report).drop(columns=KEYS)
+    given = join_rows(scans.reindex(columns=KEYS).astype("str"), rows, request.report).drop(columns=KEYS)
     both = pd.concat([given.dropna(axis="columns", how="all"), scans]).groupby(level=0, sort=False).first()
     return both[list(dict.fromkeys([*scans, *both]))]

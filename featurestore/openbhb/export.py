@@ -15,7 +15,7 @@ from featurestore.manifest import Location
 from featurestore.openbhb import layout, participants, sheets
 from featurestore.reader import Store
 from featurestore.schema import Feature
-from featurestore.verify import Progress
+from featurestore.verify import Progress, require_intact
 
 _REGION_LISTS = {
     "vbm_roi": "cat12vbm_labels.txt",
@@ -78,8 +78,9 @@ def _write_values(
 ) -> None:
     ids = people["participant_id"]
     parts = people["split"].where(people["split"] == "train", "val")
-    values = store.array(feature.name)
+    values, entries = store.array(feature.name), store.provenance(feature.name).to_dict("records")
     for row in progress(np.flatnonzero(store.has(feature.name)).tolist()):
+        require_intact(store.path, feature, entries[row])
         folder = root / parts.iloc[row] / "derivatives" / f"sub-{ids.iloc[row]}" / "ses-1"
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / layout.array_name(feature, ids.iloc[row]), np.ascontiguousarray(values[row][None]))

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from featurestore import Store, Writer
 from featurestore.errors import BrainprepError
 from featurestore.merge import merge
+from featurestore.schema import VBM_ROI_272
 from tests.store.cohorts import GRID, PAIR, RECIPE, SMALL, contents, write
 
 
@@ -49,6 +52,7 @@ def damaged(path):
     ("make", "message"),
     [
         (lambda p: write(p, [7], recipe=RECIPE | {"engine": "other"}), "engine: 'simulated' -> 'other'"),
+        (lambda p: write(p, [7], [replace(PAIR, units=("mm^3", "mm"))]), "units.*ml.*mm"),
         (lambda p: write(p, [6], offset=50), "sub-06.*another input"),
         (lambda p: write(p, [6], age=80.0), "age of sub-06: 26.0 and 80.0"),
         (lambda p: with_mask(write(p, [7]), 0), "another mask"),
@@ -62,3 +66,15 @@ def test_stores_that_disagree_are_refused_by_name(path, tmp_path, make, message)
     with pytest.raises(BrainprepError, match=message):
         merge([tmp_path / "other"], path)
     assert contents(path) == before
+
+
+def test_another_region_set_is_named_briefly(tmp_path):
+    parts = write(tmp_path / "a", [1], ["vbm_roi"]), write(tmp_path / "b", [2], [VBM_ROI_272])
+    with pytest.raises(BrainprepError, match=r"'l3thVen_GM_Vol' -> '3thVen_GM_Vol' \(of 284 -> 272\)"):
+        merge(parts, tmp_path / "both")
+
+
+def test_a_damaged_array_is_not_exported(path, tmp_path, brainprep):
+    damaged(path)
+    assert "has changed" in brainprep("export", path, tmp_path / "export")[1]
+    assert [p.name for p in tmp_path.iterdir()] == ["out"]

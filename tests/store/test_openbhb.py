@@ -16,14 +16,9 @@ from featurestore.resources import nifti
 from featurestore.schema import VBM_ROI_272
 from tests.store.cohorts import put, scans_of, values_of, write
 
-SUFFIXES = {
-    "vbm": "cat12vbm_desc-gm_T1w",
-    "quasiraw": "quasiraw_T1w",
-    "xhemi": "freesurfer_desc-xhemi_T1w",
-    "vbm_roi": "cat12vbm_desc-gm_ROI",
-    "desikan_roi": "freesurfer_desc-desikan_ROI",
-    "destrieux_roi": "freesurfer_desc-destrieux_ROI",
-}
+THESIS_NAMES = """quasiraw_T1w cat12vbm_desc-gm_T1w cat12vbm_desc-gm_ROI
+freesurfer_desc-desikan_ROI freesurfer_desc-destrieux_ROI freesurfer_desc-xhemi_T1w"""
+SUFFIXES = dict(zip(FEATURES, THESIS_NAMES.split(), strict=True))
 
 
 def sheet(path):

@@ -74,6 +74,7 @@ def test_an_array_takes_ids_and_aligns_masks(path):
     assert array.shape == np.asarray(array).shape == (6, 1, 4, 5, 6)
     assert array["sub-03"].flat[0] == array.memmap(2).flat[0] == 3
     assert array[store.scans["age"][::-1] < 23][:, 0, 0, 0, 0].tolist() == [1, 2]
+    assert [scan.flat[0] for scan in array.stream([5, 0, 3, 1, 0])] == [6, 1, 4, 2, 1]
     with pytest.raises(IndexError):
         array[6]
 
