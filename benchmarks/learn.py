@@ -106,7 +106,7 @@ def simulated(card: Scorecard, output: Path, models: tuple[str, ...] = CNNS) -> 
     for model in models:
         settings = {
             "split": {"scheme": "holdout", "test": 0.25},
-            "training": {"epochs": 25},
+            "training": {"epochs": 20},
             "explain": {"atlas": str(output / "atlas.nii.gz"), "scans": 4},
         }
         scores = train(output, Experiment.model_validate({"name": model, "model": model} | settings))

@@ -4,12 +4,14 @@ python -m benchmarks.learn_speed [cnn] [search] [memory]
 """
 
 import argparse
+import contextlib
 import copy
 import multiprocessing
 import resource
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVR
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.harness import Scorecard
 from benchmarks.learn_cohorts import planted_store
@@ -50,12 +53,6 @@ def plain(module: nn.Module) -> nn.Module:
     return module
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
-
-
 def _peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
@@ -66,48 +63,49 @@ def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.apply(function, arguments)
 
 
-def _plain_loop(output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:
+def _plain_loop(output: Path, model: str, batch: int, scans: int) -> None:
     store, device = Store(output), "cuda" if torch.cuda.is_available() else "cpu"
     files, ages = store.array("vbm"), torch.tensor(store.scans["age"].to_numpy(), dtype=torch.float32)
     encoder, width = build_encoder(model, (1, *VBM_GRID.shape))
     network = nn.Sequential(plain(encoder), nn.Linear(width, 1)).to(device).train()
     optimiser = torch.optim.AdamW(network.parameters())
-
-    def epoch(count: int) -> None:
-        for rows in torch.arange(count * batch).split(batch):
-            inputs = torch.from_numpy(np.stack([np.load(files.path(row)) for row in rows.tolist()]))
-            loss = nn.functional.l1_loss(network(inputs.to(device))[:, 0], ages[rows].to(device))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            loss.item()
-
-    epoch(1)
-    return batch * steps / _timed(lambda: epoch(steps))[0], _peak_gb()
+    for rows in torch.arange(scans).split(batch):
+        inputs = torch.from_numpy(np.stack([np.load(files.path(row)) for row in rows.tolist()]))
+        loss = nn.functional.l1_loss(network(inputs.to(device))[:, 0], ages[rows].to(device))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
 
 
-def _our_loop(output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:
-    """The second of two epochs, read from the files again, from its first read to the end of the fit."""
-    study = Study(
-        output, Experiment(name="speed", model=model, training=Training(epochs=2, batch_size=batch))
-    )
-    study.data.caches = False
-    roles = np.where(np.arange(len(study.y)) < batch * steps, "train", "unused")
-    prepared, reads = Preparation.fit(study, np.arange(batch * steps), network=True).reader(study.data), []
+def _our_loop(output: Path, model: str, batch: int, scans: int) -> None:
+    study = Study(output, Experiment(name="speed", model=model, training=Training(batch_size=batch)))
+    read = Preparation.fit(study, np.arange(scans), network=True).reader(study.data)
+    fit_network(study, Run(0, 0, 0, 0), np.full(scans, "train"), read, output / f"{model}.pt")
 
-    def read(rows: np.ndarray) -> np.ndarray:
-        reads.append(time.perf_counter())
-        return prepared(rows)
 
-    fit_network(study, Run(0, 0, 0, 0), roles, read, output / f"{model}.pt")
-    return batch * steps / (time.perf_counter() - reads[-steps]), _peak_gb()
+def _rate(loop: Callable[..., None], output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:
+    """Samples per second over the `steps` after the first, each on files not yet read; and peak memory."""
+    ends = []
+
+    def note_the_time(*_: Any) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        ends.append(time.perf_counter())
+        if len(ends) > steps:
+            raise TimeoutError
+
+    register_optimizer_step_post_hook(note_the_time)
+    with contextlib.suppress(TimeoutError):
+        loop(output, model, batch, len(Store(output)))
+    return batch * steps / (ends[-1] - ends[0]), _peak_gb()
 
 
 def cnn(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
-    planted_store(scratch, max(12, options.batch * options.steps), VBM_GRID.shape)
+    planted_store(scratch, options.batch * (options.steps + 6), VBM_GRID.shape)
     for model in options.models:
         theirs, ours = (
-            _alone(loop, scratch, model, options.batch, options.steps) for loop in (_plain_loop, _our_loop)
+            _alone(_rate, loop, scratch, model, options.batch, options.steps)
+            for loop in (_plain_loop, _our_loop)
         )
         for side, (rate, peak) in {"plain loop": theirs, "brainprep": ours}.items():
             card.note(f"{model}, {side}: samples per second, with a peak of {peak:.1f} GB", rate)
@@ -138,11 +136,14 @@ def search(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
         searcher = GridSearchCV(
             peer, grid, scoring="neg_mean_absolute_error", cv=PredefinedSplit(folds), n_jobs=jobs
         )
-        theirs, expected = _timed(lambda: searcher.fit(x, y).predict(unseen))  # noqa: B023
-        arguments = {"classes": 0, "folds": folds, "folder": scratch / model, "grid": grid}
-        ours, found = _timed(
-            lambda: fit_classical(model, x.__getitem__, rows, y, **arguments)[0].predict(unseen)
-        )  # noqa: B023
+        start = time.perf_counter()
+        expected = searcher.fit(x, y).predict(unseen)
+        middle = time.perf_counter()
+        estimator, _ = fit_classical(
+            model, x.__getitem__, rows, y, classes=0, folds=folds, folder=scratch / model, grid=grid
+        )
+        found = estimator.predict(unseen)
+        theirs, ours = middle - start, time.perf_counter() - middle
         card.note(f"{model}, GridSearchCV: seconds for 100 scans of {width} voxels", theirs)
         card.target(f"{model}: times faster than GridSearchCV", theirs / ours, ">=", 10)
         card.target(
@@ -154,12 +155,10 @@ def search(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
 
 
 def _large_search(scratch: Path, model: str, scans: int, width: int) -> tuple[float, float]:
-    rows = np.arange(scans)
-    arguments: dict[str, Any] = {"classes": 0, "folds": rows % 5, "folder": scratch / "large"}
-    seconds, _ = _timed(
-        lambda: fit_classical(model, lambda part: _voxels(part, width), rows, _targets(rows), **arguments)
-    )
-    return seconds, _peak_gb()
+    rows, start = np.arange(scans), time.perf_counter()
+    read = partial(_voxels, width=width)
+    fit_classical(model, read, rows, _targets(rows), classes=0, folds=rows % 5, folder=scratch / "large")
+    return time.perf_counter() - start, _peak_gb()
 
 
 def memory(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from brainprep.learn.data import Reader
 from brainprep.learn.devices import Machine
@@ -26,6 +27,7 @@ from featurestore.files import atomic
 
 STEP_EPOCHS, STEP_FACTOR = 10, 0.9
 WARM_UP_SHARE = 0.05
+STATISTICS_SCANS = 64
 History = list[dict[str, float]]
 log = logging.getLogger("brainprep.learn")
 
@@ -40,8 +42,6 @@ class Trainer:
         self.read, self.settings, self.machine, self.seed = read, settings, machine, seed
         self.optimiser = _optimiser(objective, settings)
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
-        norms = (layer for layer in objective.modules() if isinstance(layer, nn.BatchNorm3d))
-        self._momenta = {layer: layer.momentum for layer in norms if layer.momentum}
         self.history: History = []
         self._best: dict[str, Tensor] = {}
 
@@ -92,7 +92,8 @@ class Trainer:
         shared.train()
         total = torch.zeros((), device=machine.device)
         for number, (inputs, own) in enumerate(self._loaded(steps)):
-            self._set_rates(epoch * count + number, count)
+            for group in self.optimiser.param_groups:
+                group["lr"] = learning_rate(self.settings, epoch + (number + 0.5) / count)
             with machine.autocast():
                 loss = shared(inputs, own)
             self.scaler.scale(loss * (len(own) * machine.processes / len(steps[number]))).backward()
@@ -100,14 +101,26 @@ class Trainer:
             self.scaler.update()
             self.optimiser.zero_grad()
             total += loss.detach() * len(own)
+        self._refresh_statistics(steps[: math.ceil(STATISTICS_SCANS / self.settings.batch_size)])
         return machine.total(total) / len(rows)
 
-    def _set_rates(self, step: int, steps_per_epoch: int) -> None:
-        """Running statistics start as plain means: a small cohort has too few steps to forget 0 and 1."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate(self.settings, (step + 0.5) / steps_per_epoch)
-        for layer, momentum in self._momenta.items():
-            layer.momentum = max(momentum, 1 / (step + 1))
+    @torch.no_grad()
+    def _refresh_statistics(self, steps: list[np.ndarray]) -> None:
+        """Measure batch normalisation's statistics anew (Wu and Johnson, 2021).
+
+        Running means trail the weights. Brains differ little beside what they share, so that lag alone can
+        put predictions decades off.
+        """
+        momenta = {
+            layer: layer.momentum for layer in self.objective.modules() if isinstance(layer, _BatchNorm)
+        }
+        for number, (inputs, own) in enumerate(self._loaded(steps if momenta else []), 1):
+            for layer in momenta:
+                layer.momentum = 1 / number
+            with self.machine.autocast():
+                self.objective(inputs, own)
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
 
     @torch.no_grad()
     def _validate(self, rows: np.ndarray) -> float:

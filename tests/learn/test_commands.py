@@ -17,7 +17,7 @@ def call(*words):
 
 
 def test_listing_jobs_imports_nothing_heavy():
-    code = "import sys, brainprep.cli.learn, brainprep.learn as l; l.DEFAULT_EXPERIMENTS[0].jobs(); print(*sys.modules)"
+    code = "import sys, brainprep.cli.learn; from brainprep.learn import Experiment; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()

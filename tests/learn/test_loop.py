@@ -104,7 +104,7 @@ def test_two_processes_give_the_result_of_one(make_table_store, experiment, tmp_
     )
     settings = experiment(
         model=f"{tmp_path}/net.py:Net", split={"folds": 2}, one_job=True, resources={"gpus": 2},
-        training={"epochs": 3, "batch_size": 7, "optimiser": "sgd", "learning_rate": 0.02, "precision": "float32"},
+        training={"epochs": 3, "batch_size": 7, "optimiser": "sgd", "precision": "float32"},
     )  # fmt: skip
     one, two = make_table_store(), make_table_store()
     subprocess.run(

@@ -173,7 +173,11 @@ def test_a_cnn_learns_and_importance_finds_the_planted_region_on_the_left(volume
         "explain": {"atlas": str(volume_store / "atlas.nii.gz"), "scans": 3},
     }
     cnn = experiment(
-        model="small-cnn", inputs={"scaling": "global"}, training={"epochs": 15}, harmonise="linear", **shared
+        model="small-cnn",
+        inputs={"scaling": "global", "smooth_mm": 24},
+        training={"epochs": 15},
+        harmonise="linear",
+        **shared,
     )
     folders = [volume_store / "models" / name for name in (cnn.name, "svm")]
     for settings, folder in zip((cnn, experiment(name="svm", model="svm", **shared)), folders, strict=True):
