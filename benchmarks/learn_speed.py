@@ -157,7 +157,10 @@ def search(card: Scorecard, scratch: Path, options: argparse.Namespace) -> None:
 def _large_search(scratch: Path, model: str, scans: int, width: int) -> tuple[float, float]:
     rows, start = np.arange(scans), time.perf_counter()
     read = partial(_voxels, width=width)
-    fit_classical(model, read, rows, _targets(rows), classes=0, folds=rows % 5, folder=scratch / "large")
+    grid = {"C": [1.0], "gamma": [1 / width, 10 / width]} if model == "svm" else None  # more adds only time
+    fit_classical(
+        model, read, rows, _targets(rows), classes=0, folds=rows % 5, folder=scratch / "large", grid=grid
+    )
     return time.perf_counter() - start, _peak_gb()
 
 

@@ -94,8 +94,7 @@ class Data:
     @property
     def simulated(self) -> bool:
         flagged = self.column("simulated")
-        in_recipe = any(self.store.recipe(name).get("simulated") for name in self.experiment.features)
-        return in_recipe or (flagged is not None and bool(flagged.dropna().any()))
+        return flagged is not None and bool(flagged.eq(True).any())
 
     @property
     def digest(self) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _WINOGRAD_LANES = 16
-_WINOGRAD_LEAST_TILES = 32
+_WINOGRAD_LEAST_TILES = 16
 _CACHED_VALUES = 2**18
 
 
@@ -22,15 +22,25 @@ class Conv3d(nn.Conv3d):
         self.weight.data = self.weight.data.to(memory_format=torch.channels_last_3d)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.kernel_size[0] == 1:
-            step = self.stride[0]
-            voxels = x[:, :, ::step, ::step, ::step].movedim(1, -1)
-            return nn.functional.linear(voxels, self.weight.flatten(1)).movedim(-1, 1)
+        positions = len(x) * math.prod(x.shape[2:]) / self.stride[0] ** 3
+        if self.kernel_size[0] == 1 or (x.device.type == "cpu" and positions <= self.in_channels):
+            return self._as_matrix_product(x)
         if not self._suits_winograd(x):
             return super().forward(x)
         from brainprep.learn.winograd import convolve  # numba takes a second to import
 
         return convolve(x, self.weight, int(self.padding[0]))
+
+    def _as_matrix_product(self, x: Tensor) -> Tensor:
+        """Quicker where patches are single voxels, or are fewer than the weights that oneDNN would reorder."""
+        patches = x.movedim(1, -1)
+        if padding := int(self.padding[0]):
+            patches = nn.functional.pad(patches, [0, 0, *[padding] * 6])
+        if (self.kernel_size[0], self.stride[0]) != (1, 1):
+            for axis in (1, 2, 3):
+                patches = patches.unfold(axis, self.kernel_size[0], self.stride[0])
+            patches = patches.movedim(4, -1).flatten(4)
+        return nn.functional.linear(patches, self.weight.movedim(1, -1).flatten(1)).movedim(-1, 1)
 
     def _suits_winograd(self, x: Tensor) -> bool:
         """Transforming the filters pays only if there are many tiles for each channel."""
@@ -41,7 +51,7 @@ class Conv3d(nn.Conv3d):
             and not torch.is_autocast_enabled("cpu")
             and (self.kernel_size[0], self.stride[0]) == (3, 1)
             and math.gcd(self.in_channels, self.out_channels) % _WINOGRAD_LANES == 0
-            and tiles >= max(_WINOGRAD_LEAST_TILES, min(self.in_channels, self.out_channels) / 8)
+            and tiles >= max(_WINOGRAD_LEAST_TILES, min(self.in_channels, self.out_channels) / 16)
         )
 
 

@@ -50,7 +50,9 @@ class Study:
 
     def require(self, name: str) -> pd.Series:
         if (column := self.data.column(name)) is None:
-            hint = suggest(name, self.data.scans.dropna(axis=1, how="all").columns)
+            hint = "Add that column to it, and give the table with --participants."
+            if name.lower() not in self.data.scans:
+                hint = suggest(name, self.data.scans.dropna(axis=1, how="all").columns)
             raise NotEnoughDataError(f"No scan has a value for '{name}' in the participants table.", hint)
         return column
 

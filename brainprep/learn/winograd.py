@@ -14,7 +14,7 @@ from torch import Tensor
 
 LANES = 16  # channels that are transformed together; a tile of them stays in the first-level cache
 _POINTS = 216
-_CHUNK_TILES = 250  # transformed tiles stay in the last-level cache between steps
+_CHUNK_TILES = 100  # transformed tiles stay in the last-level cache between steps
 _INPUT, _OUTPUT, _GRADIENT = range(3)  # B', A' and A
 _G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _G3 = torch.kron(torch.kron(_G, _G), _G)

@@ -52,6 +52,13 @@ def test_each_layer_equals_the_stock_one(make):
     assert_close([ours.eval()(x)], [stock.eval()(x)])
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_of_few_voxels_equals_the_stock_one(stride):
+    ours, x = Conv3d(128, 8, 3, stride, 1), torch.randn(2, 128, 3, 4, 5)
+    stock = plain(ours)
+    assert_close(with_gradients(ours, x, ours.parameters()), with_gradients(stock, x, stock.parameters()))
+
+
 @pytest.mark.parametrize("model", ["alexnet", "resnet18", "tiny-densenet", "sfcn"])
 def test_a_whole_network_equals_the_stock_one(model):
     torch.manual_seed(0)

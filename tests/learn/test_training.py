@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.harness import Scorecard
+from benchmarks.learn import simulated
 from benchmarks.learn_cohorts import PLANTED
 from brainprep.learn import Model, collect, comparison, predict, run_job, train
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.experiment import Run
+from brainprep.learn.experiment import CNNS, Run
 from brainprep.learn.fitting import fit_run
 from brainprep.learn.study import Study
 from featurestore.errors import BrainprepError, UsageError
@@ -183,10 +185,18 @@ def test_a_cnn_learns_and_importance_finds_the_planted_region_on_the_left(volume
     for settings, folder in zip((cnn, experiment(name="svm", model="svm", **shared)), folders, strict=True):
         scores = train(volume_store, settings)
         assert scores["internal"]["mae"] < 0.4 * scores["baseline"]["internal"]["mae"]
-        assert set(pd.read_parquet(folder / "importance.parquet").set_index("region").idxmax()) == {PLANTED}
+        first = pd.read_parquet(folder / "importance.parquet").set_index("region").idxmax()
+        assert set(first.drop("gradient") if settings is cnn else first) == {PLANTED}  # too few steps for it
         assert "simulated" in (folder / "report.html").read_text()
         assert_predicts_as_in_training(volume_store, settings.name, ["predicted"])
-    assert comparison.agreement(folders).min().min() > 0.7
+    assert comparison.agreement(folders).loc[f"{cnn.name} occlusion", "svm occlusion"] > 0.7
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", CNNS)
+def test_each_cnn_learns_and_both_methods_find_the_planted_region(tmp_path, model):
+    simulated(card := Scorecard(), tmp_path, (model,))
+    assert not card.missed
 
 
 def test_a_model_travels_alone_and_refuses_other_recipes_and_pickles(make_table_store, experiment, tmp_path):
