@@ -66,7 +66,7 @@ class Inputs(_Section):
     tiv: Literal["scaled", "raw"] = "scaled"
     zscore: bool | None = None
     voxel_mm: Annotated[float, Field(ge=1, le=24)] | None = None
-    smooth_mm: float = Field(0, ge=0, le=30)
+    smooth_mm: float = Field(default=0, ge=0, le=30)
     vertices: Literal[642, 2562, 10242, 40962, 163842] | None = None
     scaling: Literal["feature", "global", "none"] | None = None
 
@@ -75,9 +75,9 @@ class Split(_Section):
     """Who trains and who tests. `validation` is a share of those who do not test."""
 
     scheme: Literal["kfold", "holdout", "leave-site-out", "column"] = "kfold"
-    folds: int = Field(5, ge=2, le=1000)
-    test: float = Field(0.15, gt=0, lt=1)
-    validation: float = Field(0.15, ge=0, lt=1)
+    folds: int = Field(default=5, ge=2, le=1000)
+    test: float = Field(default=0.15, gt=0, lt=1)
+    validation: float = Field(default=0.15, ge=0, lt=1)
     external_sites: Annotated[list[str], Listed] = []
     column: str | None = None
     train_sizes: Annotated[list[Annotated[int, Field(ge=6)]], Listed] = []
@@ -101,14 +101,14 @@ class Training(_Section):
 
     preset: Literal["thesis"] | None = None
     epochs: PositiveInt = 100
-    batch_size: int = Field(8, ge=2)
+    batch_size: int = Field(default=8, ge=2)
     optimiser: Literal["adam", "adamw", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     schedule: Literal["cosine", "step", "constant"] = "cosine"
     patience: PositiveInt | None = None
     augment: Annotated[list[Augmentation], Listed] = []
-    augment_probability: float = Field(0.5, ge=0, le=1)
+    augment_probability: float = Field(default=0.5, ge=0, le=1)
     precision: Literal["auto", "mixed", "float32"] = "auto"
 
     @model_validator(mode="before")
@@ -131,7 +131,7 @@ class Resources(_Section):
     mem_mb: PositiveInt = 8000
     runtime: PositiveInt = 24 * 60
     gpus: NonNegativeInt = 0
-    checkpoint_seconds: float = Field(60, ge=0)
+    checkpoint_seconds: float = Field(default=60, ge=0)
 
 
 class Run(NamedTuple):
@@ -154,7 +154,7 @@ class Experiment(_Section):
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
     target: str = "age"
-    features: Annotated[list[str], Listed] = Field(["vbm"], min_length=1)
+    features: Annotated[list[str], Listed] = Field(default=["vbm"], min_length=1)
     model: str = "ridge"
     task: Literal["regression", "classification"] | None = None
     inputs: Inputs = Inputs()
@@ -163,16 +163,16 @@ class Experiment(_Section):
     harmonise: Literal["linear", "combat"] | None = None
     covariates: Annotated[list[str], Listed] | None = None
     grid: dict[str, Annotated[list[PositiveFloat], Listed, Field(min_length=1)]] = {}
-    inner_folds: int = Field(5, ge=2)
+    inner_folds: int = Field(default=5, ge=2)
     training: Training = Training()
-    seeds: Annotated[list[NonNegativeInt], Listed] = Field([0], min_length=1)
-    members: int = Field(1, ge=1, le=100)
+    seeds: Annotated[list[NonNegativeInt], Listed] = Field(default=[0], min_length=1)
+    members: int = Field(default=1, ge=1, le=100)
     gaussian: bool = False
     mc_dropout: NonNegativeInt = 0
     probes: bool = False
     explain: Explain | None = None
     shuffle_labels: bool = False
-    min_people: int = Field(12, ge=8)
+    min_people: int = Field(default=12, ge=8)
     one_job: bool = False
     resources: Resources = Resources()
 

@@ -48,7 +48,7 @@ def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> Non
     if experiment.model != linear_model(study) and run.member == 0:
         fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
     _save(study, roles, fits, folder)
-    if run == Run(0, run.seed, 0, 0):
+    if run == study.runs[0]._replace(seed=run.seed):
         write_table(folder / EMBEDDING, _embedding(study, fitted, roles))
     if experiment.probes and not run.size:
         record["probes"] = _probe(study, fitted, roles, folder)

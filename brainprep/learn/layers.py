@@ -32,7 +32,7 @@ class Conv3d(nn.Conv3d):
         return convolve(x, self.weight, int(self.padding[0]))
 
     def _as_matrix_product(self, x: Tensor) -> Tensor:
-        """Quicker where patches are single voxels, or are fewer than the weights that oneDNN would reorder."""
+        """Quicker where patches are single voxels, or fewer than the weights that oneDNN would reorder."""
         patches = x.movedim(1, -1)
         if padding := int(self.padding[0]):
             patches = nn.functional.pad(patches, [0, 0, *[padding] * 6])

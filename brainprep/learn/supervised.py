@@ -62,7 +62,7 @@ class Network:
 
     def gradient(self, values: np.ndarray) -> np.ndarray:
         """Of the estimate, or of the predicted class's logit over the mean logit."""
-        gradients = []
+        gradients: list[Tensor] = []
         for inputs in self._batches(values):
             outputs = self.outputs(inputs.requires_grad_())
             scores = outputs.amax(1) - outputs.mean(1) if self.target.classes else outputs[:, 0] * self.unit

@@ -18,7 +18,7 @@ _CHUNK_TILES = 100  # transformed tiles stay in the last-level cache between ste
 _INPUT, _OUTPUT, _GRADIENT = range(3)  # B', A' and A
 _G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _G3 = torch.kron(torch.kron(_G, _G), _G)
-_2, _4, _5, _8 = np.float32([2, 4, 5, 8])
+_2, _4, _5, _8 = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
 _index = numba.uint64  # spares numba's test for negative indices, which would stop vectorisation
 
 
@@ -151,6 +151,6 @@ class _Convolution(torch.autograd.Function):
 def convolve(x: Tensor, weight: Tensor, padding: int) -> Tensor:
     """`conv3d(x, weight, padding=padding)`, for channels that are multiples of `LANES`."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)  # starting numba's pool resets OpenMP's count
     return _Convolution.apply(x, weight, padding)
