@@ -44,7 +44,7 @@ def decide(
 
 def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.DataFrame:
     table = pd.DataFrame({"rule": PASSED, "value": np.nan, "threshold": np.nan, "reason": ""}, metrics.index)
-    for rule in rules_of(config, metrics, stream):
+    for rule in rules_of(config, metrics, [stream]):
         values = metrics.loc[(rule.margin(metrics) <= 0) & (table["rule"] == PASSED), rule.metric]
         table.loc[values.index, ["rule", "threshold"]] = rule.name, rule.threshold
         table.loc[values.index, "value"] = values

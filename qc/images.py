@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -56,11 +57,15 @@ class Volume(NamedTuple):
 
     def at(self, points: np.ndarray, *, order: int = 0, outside: float = 0) -> np.ndarray:
         """Values at world `points` of shape (..., 3): the nearest voxel's, or with `order=1` trilinear."""
-        indices = np.moveaxis(transform(np.linalg.inv(self.affine), points), -1, 0)
-        values = ndimage.map_coordinates(self.data, indices, np.float32, order=order, mode="nearest")
-        for index, size in zip(indices, self.data.shape, strict=True):
-            values[(index < -0.5) | (index > size - 0.5)] = outside
-        return values
+        to_voxels, sizes = np.linalg.inv(self.affine), np.array(self.data.shape)[:, None]
+        indices = to_voxels[:3, :3] @ points.reshape(-1, 3).T
+        indices += to_voxels[:3, 3:]
+        if order:
+            values = ndimage.map_coordinates(self.data, indices, np.float32, order=1, mode="nearest")
+        else:
+            values = self.data[tuple((indices + 0.5).astype(int).clip(0, sizes - 1))].astype(np.float32)
+        values[((indices < -0.5) | (indices > sizes - 0.5)).any(axis=0)] = outside
+        return values.reshape(points.shape[:-1])
 
     def lattice(self, step_mm: float) -> "Volume":
         """A view of every n-th voxel, about `step_mm` apart."""
@@ -85,13 +90,13 @@ class Volume(NamedTuple):
         """Means over whole blocks of voxels, about `block_mm` wide."""
         factors = np.maximum(1, np.round(block_mm / self.grid.spacing_mm - 1e-3)).astype(int)
         data = self.data.astype(np.float32, copy=False)
-        for axis, factor in enumerate(factors):
-            lined_up = np.moveaxis(data, axis, 0)
+        for axis in np.argsort(data.strides)[::-1]:  # The slowest axis first: its slices are contiguous.
+            lined_up, factor = np.moveaxis(data, axis, 0), int(factors[axis])
             end = len(lined_up) // factor * factor
-            data = np.moveaxis(sum(lined_up[start:end:factor] for start in range(factor)) / factor, 0, axis)
+            data = np.moveaxis(reduce(np.add, (lined_up[i:end:factor] for i in range(factor))), 0, axis)
         blocks = np.diag([*factors, 1.0])
         blocks[:3, 3] = (factors - 1) / 2
-        return Volume(data.astype(np.float32, copy=False), self.affine @ blocks)
+        return Volume(data / np.float32(factors.prod()), self.affine @ blocks)
 
 
 def load(image: SpatialImage | None) -> Volume | None:

@@ -51,7 +51,7 @@ def measure_scan(images: ScanImages, destination: Path) -> None:
 
 
 def _metrics(scan: _Volumes, to_template: np.ndarray | None) -> dict[str, float]:
-    metrics = {}
+    metrics: dict[str, float] = {}
     if scan.corrected and scan.mask:
         metrics |= image_quality(scan.raw, scan.corrected, scan.mask)
     if scan.raw:
@@ -87,10 +87,10 @@ def _scanner_rows(scan: _Volumes, images: ScanImages) -> dict[str, Image.Image]:
     if not head:
         return {}
     planes = pictures.planes_through(_centre(scan.mask if scan.mask and scan.mask.data.any() else head))
-    plain = pictures.grey_tiles(head, planes, within=scan.mask)
+    plain = pictures.grey_tiles(head, planes, within=scan.mask, order=1)
     tiles = {"scan": plain}
     if scan.mask:
-        tiles["mask"] = pictures.outlined(plain, scan.mask, planes, 0.5, pictures.YELLOW)
+        tiles["mask"] = pictures.outlined(plain, scan.mask, planes, {0.5: pictures.YELLOW})
     if scan.tissues:
         tiles["tissues"] = pictures.tinted(plain, scan.tissues, planes, pictures.TISSUE_COLOURS)
     if scan.atlas:
@@ -113,9 +113,9 @@ def _template_rows(scan: _Volumes) -> dict[str, Image.Image]:
         sampled = template.lattice(4).data
         white_matter = float(np.quantile(sampled[sampled > 0], 0.65))
         row = pictures.grey_tiles(scan.quasiraw, planes)
-        row = pictures.outlined(row, template, planes, 0.1 * white_matter, pictures.CYAN)
-        tiles["registration"] = pictures.outlined(row, template, planes, white_matter, pictures.ORANGE)
+        levels = {0.1 * white_matter: pictures.CYAN, white_matter: pictures.ORANGE}
+        tiles["registration"] = pictures.outlined(row, template, planes, levels)
     if scan.vbm and scan.vbm_template:
-        row = pictures.grey_tiles(scan.vbm, planes)
-        tiles["vbm"] = pictures.outlined(row, scan.vbm_template, planes, 0.5, pictures.ORANGE)
+        row = pictures.grey_tiles(scan.vbm, planes, order=1)
+        tiles["vbm"] = pictures.outlined(row, scan.vbm_template, planes, {0.5: pictures.ORANGE})
     return {name: pictures.slice_row(row) for name, row in tiles.items()}

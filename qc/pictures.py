@@ -6,18 +6,19 @@ from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, WebPImagePlugin
 from scipy import ndimage
 
 from qc.images import Hemisphere, Volume
 
 TILE = 224  # Pixels a side. One pixel is one millimetre.
 MAX_SHEET_BYTES = 450_000
+WEBP = WebPImagePlugin.WebPImageFile.format  # Naming its plugin saves the 0.2 s that loading them all takes.
 YELLOW, CYAN, ORANGE = (255, 224, 70), (90, 235, 255), (255, 150, 60)
 TISSUE_COLOURS = np.array([(0, 0, 0), (255, 140, 40), (255, 255, 255), (40, 140, 255)])
 # Neighbouring ids get far-apart colours, by steps of the golden ratio around the hue circle.
 ATLAS_COLOURS = 150 + 105 * np.cos(2 * np.pi * (np.arange(256)[:, None] * 0.618 + [0, 1 / 3, 2 / 3]))
-TEMPLATE_CENTRE_MM = np.array([0.0, -18.0, 10.0])
+TEMPLATE_CENTRE_MM = np.array([0.25, -17.75, 10.25])  # Off the voxels' edges, where rounding is unstable.
 
 # The world axis that each slice is perpendicular to, and its distance from the brain's centre in mm.
 CUTS = ((2, 4), (1, 4), (0, -6), (2, -24), (2, 34), (1, -36))
@@ -43,9 +44,11 @@ def planes_through(centre: np.ndarray) -> list[Plane]:
     return planes
 
 
-def grey_tiles(volume: Volume, planes: list[Plane], *, within: Volume | None = None) -> np.ndarray:
+def grey_tiles(
+    volume: Volume, planes: list[Plane], *, within: Volume | None = None, order: int = 0
+) -> np.ndarray:
     """RGB slices, (cuts, TILE, TILE, 3). White is a little above the brightest tissue `within` a mask."""
-    values = _sample(volume, planes, order=1)
+    values = _sample(volume, planes, order)
     shown = values[_sample(within, planes) > 0] if within else values[values > 0]
     white = 1.1 * np.quantile(shown, 0.99) if shown.size else 1
     return np.repeat(np.clip(values * (255 / (white or 1)), 0, 255).astype(np.uint8)[..., None], 3, axis=-1)
@@ -56,13 +59,14 @@ def _sample(volume: Volume, planes: list[Plane], order: int = 0) -> np.ndarray:
 
 
 def outlined(
-    tiles: np.ndarray, volume: Volume, planes: list[Plane], level: float, colour: tuple
+    tiles: np.ndarray, volume: Volume, planes: list[Plane], colours: Mapping[float, tuple]
 ) -> np.ndarray:
-    """The tiles with the contour along which `volume` crosses `level`."""
-    inside = _sample(volume, planes, order=1) > level
+    """The tiles with a contour along which `volume` crosses each level, in that level's colour."""
+    values = ndimage.uniform_filter(_sample(volume, planes), (1, 3, 3))
     flat_cross = ndimage.generate_binary_structure(2, 1)[None]
     drawn = tiles.copy()
-    drawn[inside & ~ndimage.binary_erosion(inside, flat_cross)] = colour
+    for level, colour in colours.items():
+        drawn[(values > level) & ~ndimage.binary_erosion(values > level, flat_cross)] = colour
     return drawn
 
 
@@ -77,10 +81,11 @@ def tinted(tiles: np.ndarray, labels: Volume, planes: list[Plane], colours: np.n
 def with_surfaces(tiles: np.ndarray, surfaces: Mapping[str, Hemisphere], planes: list[Plane]) -> np.ndarray:
     """The tiles with the lines along which the white and pial surfaces cut them."""
     drawn = tiles.copy()
-    for tile, plane in zip(drawn, planes, strict=True):
-        for side in surfaces.values():
+    for side in surfaces.values():
+        faces = side.faces.astype(np.intp)
+        for tile, plane in zip(drawn, planes, strict=True):
             for vertices, colour in ((side.white, YELLOW), (side.pial, CYAN)):
-                rows, columns = _section(vertices, side.faces, plane)
+                rows, columns = _section(vertices, faces, plane)
                 tile[rows, columns] = colour
     return drawn
 
@@ -89,10 +94,11 @@ def _section(vertices: np.ndarray, faces: np.ndarray, plane: Plane) -> np.ndarra
     """Rows and columns of the pixels along which a mesh cuts a plane."""
     corner = plane.points[0, 0]
     height = vertices[:, plane.normal] - corner[plane.normal]
-    above = (height > 0)[faces]
-    cut = (above[:, 0] != above[:, 1]) | (above[:, 0] != above[:, 2])
-    crossing = above[cut] != np.roll(above[cut], 1, axis=1)
-    start, end = faces[cut][crossing], np.roll(faces[cut], 1, axis=1)[crossing]
+    first, second, third = (height > 0).take(faces).T
+    cut = faces[(first != second) | (first != third)]
+    following = np.roll(cut, 1, axis=1)
+    crossing = (height[cut] > 0) != (height[following] > 0)
+    start, end = cut[crossing], following[crossing]
     share = (height[start] / (height[start] - height[end]))[:, None]
     ends = (vertices[start] * (1 - share) + vertices[end] * share - corner).reshape(-1, 2, 3)
     along = np.linspace(0, 1, 5)[:, None, None]
@@ -130,7 +136,7 @@ def sheet(rows: list[Image.Image]) -> bytes:
     for number, row in enumerate(rows):
         page.paste(row, (0, number * TILE))
     for quality in (80, 50, 20, 1):
-        page.save(encoded := BytesIO(), "WebP", quality=quality, method=1)
+        page.save(encoded := BytesIO(), WEBP, quality=quality, method=1)
         if encoded.tell() <= MAX_SHEET_BYTES:
             break
     return encoded.getvalue()

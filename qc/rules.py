@@ -1,5 +1,6 @@
 """Every metric in plain words, and the rules that a config makes of them."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +17,6 @@ class Metric(NamedTuple):
     meaning: str
     problem: str = ""
     streams: tuple[str, ...] = STREAMS
-    relative: bool = False  # It compares a scan with the others, so it is judged last.
 
 
 _QUASIRAW, _VBM, _SURFACE = ((stream,) for stream in STREAMS)
@@ -28,6 +28,11 @@ METRICS = {
         "Degrees by which the head was turned to fit the template. Near 90 or 180, the header's axes are"
         " probably swapped, and left and right cannot be trusted.",
         "The head is turned or its axes are swapped",
+    ),
+    "t1_contrast": Metric(
+        "T1 contrast",
+        "How much brighter white matter is than grey matter, where the template expects them.",
+        "The contrast is not T1, or registration failed",
     ),
     "cut_area_cm2": Metric(
         "Cut area",
@@ -43,11 +48,6 @@ METRICS = {
         "Signal in the air",
         "Brightness around the head that noise does not explain, as a share of the brain's.",
         "The image has ghosts or motion",
-    ),
-    "t1_contrast": Metric(
-        "T1 contrast",
-        "How much brighter white matter is than grey matter, where the template expects them.",
-        "The contrast is not T1, or registration failed",
     ),
     "missing_brain": Metric(
         "Missing brain",
@@ -66,7 +66,7 @@ METRICS = {
     ),
     "ncr": Metric(
         "Noise (NCR)",
-        "Noise in white matter against the grey-white contrast, as a mark from 1 (best) to 6.",
+        "Noise in white matter against the grey-white contrast, on CAT12's scale from 1 (best) to 6.",
         "The image is noisy",
     ),
     "edge_clarity": Metric(
@@ -119,27 +119,23 @@ METRICS = {
         "The mean Fisher z of the correlation with each other sound scan, inside the template's brain.",
         "The scan is unlike the others",
         _QUASIRAW,
-        relative=True,
     ),
     "vbm_corr": Metric(
         "VBM against the cohort",
         "The mean Fisher z of the correlation with each other sound scan, in the template's grey matter.",
         "The grey matter is unlike the others'",
         _VBM,
-        relative=True,
     ),
     "surface_corr": Metric(
         "Surfaces against the cohort",
         "The mean Fisher z of the correlation of sulcal depth with each other sound scan.",
         "The folding is unlike the others'",
         _SURFACE,
-        relative=True,
     ),
     "site_outlier": Metric(
         "Outlier within its site",
         "By how many robust standard deviations image quality is worse than is usual at the site.",
         "The image is far worse than its site's others",
-        relative=True,
     ),
 }
 
@@ -167,12 +163,12 @@ class Rule(NamedTuple):
         return f"{METRICS[self.metric].problem} ({self.metric} is {value:.4g}, and must be {self.demand})."
 
 
-def rules_of(config: QCConfig, metrics: pd.DataFrame, stream: str | None = None) -> list[Rule]:
-    """The rules that are on and whose metric is in the table, for one stream or for all."""
+def rules_of(config: QCConfig, metrics: pd.DataFrame, streams: Collection[str]) -> list[Rule]:
+    """The rules of these streams that are on and whose metric is in the table."""
     thresholds = config.model_dump()
     return [
         Rule(name, metric, thresholds[name])
         for metric, about in METRICS.items()
         for name in (f"min_{metric}", f"max_{metric}")
-        if thresholds.get(name) is not None and metric in metrics and stream in (None, *about.streams)
+        if thresholds.get(name) is not None and metric in metrics and {*about.streams} & {*streams}
     ]

@@ -33,15 +33,16 @@ def thickness_row(surfaces: Mapping[str, Hemisphere]) -> Image.Image:
 
 def _view(hemisphere: Hemisphere, camera: np.ndarray) -> np.ndarray:
     """Paint each pixel by the vertex nearest to the eye among those that fall on it or close by."""
-    low, high = hemisphere.inflated.min(axis=0), hemisphere.inflated.max(axis=0)
-    x, y, depth = camera @ ((hemisphere.inflated - (low + high) / 2) * (TILE - 24) / max(high - low)).T
-    far_to_near = np.argsort(depth, kind="stable")
-    nearest = np.full((TILE, TILE), -1)
-    rows, columns = (np.round(TILE / 2 + along[far_to_near]).astype(int) for along in (-y, x))
-    np.maximum.at(nearest, (rows, columns), np.arange(len(depth)))
-    gap_pixels = max(2, round(2.2 * TILE / np.sqrt(len(depth))))
-    nearest = ndimage.grey_closing(nearest, gap_pixels + 1)
-    vertex = far_to_near[nearest]
+    vertices = np.ascontiguousarray(hemisphere.inflated.T, dtype=float)
+    low, high = vertices.min(axis=1, keepdims=True), vertices.max(axis=1, keepdims=True)
+    x, y, depth = camera @ (vertices - (low + high) / 2) * ((TILE - 24) / (high - low).max())
+    count = len(depth)
+    ranks = (16 * (depth + TILE)).astype(int) * count + np.arange(count)  # By depth, and naming the vertex.
+    nearest = np.full(TILE * TILE, -1)
+    np.maximum.at(nearest, (TILE / 2 - y).astype(int) * TILE + (TILE / 2 + x).astype(int), ranks)
+    gap_pixels = max(2, round(2.2 * TILE / np.sqrt(count)))
+    nearest = ndimage.grey_closing(nearest.reshape(TILE, TILE), gap_pixels + 1)
+    vertex = nearest % count
     slope = np.hypot(*np.gradient(ndimage.gaussian_filter(np.where(nearest < 0, 0, depth[vertex]), 1.5)))
     light = (0.45 + 0.55 / np.hypot(1, slope)) * (nearest >= 0)
     thickness = np.nan_to_num(hemisphere.thickness)[vertex]

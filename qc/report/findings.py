@@ -50,11 +50,11 @@ class Findings:
             ),
         )
         self.metrics = store.qc.select_dtypes("number").astype(float).dropna(axis=1, how="all")
-        self.rules = rules_of(config, self.metrics)
         self.about = {name: METRICS.get(name, Metric(name, "Given by the engine.")) for name in self.metrics}
         self.decisions = store.decisions.reindex(
             columns=["scan_id", "stream", "status", "passed", "rule", "automatic", "rating", "note", "reason"]
         )
+        self.rules = rules_of(config, self.metrics, set(self.decisions.query("status == 'ok'")["stream"]))
         self.decisions_of: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for row in plain(self.decisions).to_dict("records"):
             self.decisions_of[row["scan_id"]].append(row)

@@ -63,6 +63,8 @@ def _quality_control(findings: Findings) -> list[str]:
             f"{_in_sentence(findings.about[name].title)} {' and '.join(demands[name])}" for name in demands
         )
         sentences.append(f"Automatic quality control required: {listed}.")
+    if "ncr" in demands:
+        sentences.append("Marks for image quality are on the scale of CAT12 (Gaser et al., 2024).")
     decisions = findings.decisions
     if rated := decisions.loc[decisions["rule"] == RATING, "scan_id"].nunique():
         sentences.append(f"Visual ratings took precedence for {_count(rated, 'scan')}.")

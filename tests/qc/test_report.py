@@ -211,6 +211,13 @@ def test_the_methods_follow_what_ran(run):
     assert "../models/ridge/report.html" in methods and "../models/cnn/report.html" in methods
 
 
+def test_the_methods_name_no_rule_of_a_stream_that_did_not_run(tmp_path, measured):
+    scans = scans_table(["sub-1"], status_vbm="skipped")
+    store = stored(tmp_path / "store", scans, assess_cohort(scans, folders=measured))
+    text = write_reports(store, tmp_path / "reports").read_text()
+    assert "(NCR) below 4" in text and "(IQR) below 4" not in text
+
+
 def test_a_biased_exclusion_is_marked():
     age = np.arange(100) * 0.8 + 5
     scans = pd.DataFrame(
