@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+)
 
 from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment, Listed
 from brainprep.pipeline.streams import STREAMS, with_needed
@@ -27,7 +35,9 @@ def _distinct(experiments: list[Experiment]) -> list[Experiment]:
     return experiments
 
 
-Location = Annotated[Path, BeforeValidator(lambda path: str(path)), AfterValidator(lambda path: path.expanduser().absolute())]
+Location = Annotated[
+    Path, BeforeValidator(lambda path: str(path)), AfterValidator(lambda path: path.expanduser().absolute())
+]
 
 
 class Config(BaseModel):
@@ -39,7 +49,9 @@ class Config(BaseModel):
     participant_label: Annotated[list[str], Listed] = []
     streams: Annotated[tuple[str, ...], Listed, AfterValidator(with_needed)] = tuple(STREAMS)
     engine: Annotated[Literal["native"], BeforeValidator(_native_only)] = "native"
-    threads: PositiveInt | None = Field(None, description="For each scan; by default spare cores are shared out.")
+    threads: PositiveInt | None = Field(
+        None, description="For each scan; by default spare cores are shared out."
+    )
     retry_failed: bool = False
     change_recipe: bool = Field(False, description="Confirms that finished scans may be redone another way.")
     qc: QCConfig = QCConfig()
@@ -80,5 +92,7 @@ def _section(keys: list[str | int]) -> type[BaseModel]:
     for key in keys:
         if key in model.model_fields:
             kind = model.model_fields[str(key)].annotation
-            model = next(k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel))
+            model = next(
+                k for k in (kind, *get_args(kind)) if isinstance(k, type) and issubclass(k, BaseModel)
+            )
     return model

@@ -10,17 +10,25 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    input: Annotated[Path, typer.Argument(help="BIDS, a folder of scans or DICOM files, or a table of paths.")],
+    input: Annotated[
+        Path, typer.Argument(help="BIDS, a folder of scans or DICOM files, or a table of paths.")
+    ],
     output: Annotated[Path, typer.Argument(help="The folder for all results.")],
     snakemake: Annotated[list[str] | None, typer.Argument(help="After --: arguments for Snakemake.")] = None,
-    streams: Annotated[str | None, typer.Option(help="With commas: quasiraw,vbm,surface. All by default.")] = None,
+    streams: Annotated[
+        str | None, typer.Option(help="With commas: quasiraw,vbm,surface. All by default.")
+    ] = None,
     engine: Annotated[str | None, typer.Option(help="native, the default.")] = None,
     participants: Annotated[Path | None, typer.Option(help="A table of ages, sexes and sites.")] = None,
-    participant_label: Annotated[list[str] | None, typer.Option(help="Only these participants; repeat it, or use commas.")] = None,
+    participant_label: Annotated[
+        list[str] | None, typer.Option(help="Only these participants; repeat it, or use commas.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A YAML file of settings; options win over it.")] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="All by default.")] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed scans again.")] = False,
-    change_recipe: Annotated[bool, typer.Option("--change-recipe", help="Redo scans that another recipe made.")] = False,
+    change_recipe: Annotated[
+        bool, typer.Option("--change-recipe", help="Redo scans that another recipe made.")
+    ] = False,
 ) -> None:
     """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
     from itertools import takewhile
@@ -64,11 +72,10 @@ def templates() -> None:
 def simulate(
     folder: Annotated[Path, typer.Argument(help="A new folder for the simulated BIDS data set.")],
     people: Annotated[int, typer.Option(min=1, max=10_000)] = 15,
-    voxel_mm: Annotated[float, typer.Option(min=0.5, max=4)] = 2.0,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate a cohort from three sites, with known ageing, bias and noise."""
     from brainprep.simulate.cohort import write_cohort
 
-    write_cohort(folder, people=people, voxel_mm=voxel_mm, seed=seed)
+    write_cohort(folder, people=people, seed=seed)
     typer.echo(f"Simulated {people} scans in {folder}")

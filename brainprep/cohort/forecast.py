@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from brainprep.cohort.header import ScanHeader
 from brainprep.cohort.problems import Problem, Report
-from brainprep.pipeline.streams import STREAMS, memory_mb
+from brainprep.pipeline.streams import STREAMS, memory_mb, too_coarse
 
 
 class Forecast(NamedTuple):
@@ -23,8 +23,7 @@ class Forecast(NamedTuple):
 
 
 def _streams_for(header: ScanHeader, streams: Sequence[str]) -> list[str]:
-    edge_mm = round(max(header.voxel_size), 2)
-    return list(takewhile(lambda name: edge_mm <= STREAMS[name].coarsest_mm, streams))
+    return list(takewhile(lambda name: not too_coarse(name, header.voxel_size), streams))
 
 
 def forecast(headers: Mapping[str, ScanHeader], streams: Sequence[str], report: Report) -> Forecast:

@@ -83,12 +83,12 @@ def find_pose(brain: Volume, template: Volume) -> Pose:
 
     def start(rotation: np.ndarray) -> Pose:
         pose = Pose(rotation, scale, centre - rotation @ (scale * template_centre))
-        return level.fit(pose, iterations=12, rigid=True)
+        return level.fit(pose, iterations=15, rigid=True)
 
     best = level.fit(start(np.eye(3)))
     if best.correlation < TRUSTED_CORRELATION:
         tried = sorted(map(start, Rotation.create_group("O").as_matrix()), key=lambda pose: -pose.correlation)
-        best = max([best, *map(level.fit, tried[:3])], key=lambda pose: pose.correlation)
+        best = max([best, *map(level.fit, tried[:6])], key=lambda pose: pose.correlation)
     return best
 
 

@@ -27,11 +27,21 @@ def load(path: Path) -> Volume:
     return to_ras(np.asarray(image.dataobj, np.uint8 if labels else np.float32), image.affine)
 
 
+def load_warp(path: Path) -> Volume:
+    image = nib.Nifti1Image.load(path)
+    return Volume(
+        torch.as_tensor(image.get_fdata(dtype=np.float32))[:, :, :, 0].movedim(-1, 0).contiguous(),
+        image.affine,
+    )
+
+
 def save(volume: Volume, path: Path, *, template_space: bool = False, dtype: type | None = None) -> None:
     """Write a volume; an integer `dtype` scales the values to fit it. Channels become a vector image."""
     data = volume.data.cpu().numpy()
     data = data.astype(np.uint8) if data.dtype == bool else data
-    image = nib.Nifti1Image(data if data.ndim == 3 else np.moveaxis(data, 0, -1)[:, :, :, None], volume.affine)
+    image = nib.Nifti1Image(
+        data if data.ndim == 3 else np.moveaxis(data, 0, -1)[:, :, :, None], volume.affine
+    )
     image.set_sform(volume.affine, "mni" if template_space else "scanner")
     image.set_qform(volume.affine, "mni" if template_space else "scanner")
     image.header.set_xyzt_units("mm")

@@ -51,7 +51,9 @@ def gradient(data: Tensor) -> Tensor:
     result = data.new_zeros((3, *data.shape))
     for axis in range(3):
         dim, inner = axis - 3, data.shape[axis - 3] - 2
-        torch.sub(data.narrow(dim, 2, inner), data.narrow(dim, 0, inner), out=result[axis].narrow(dim, 1, inner))
+        torch.sub(
+            data.narrow(dim, 2, inner), data.narrow(dim, 0, inner), out=result[axis].narrow(dim, 1, inner)
+        )
     return result.mul_(0.5)
 
 

@@ -11,7 +11,9 @@ from brainprep.cohort.images import read_scan
 from brainprep.native import files
 from brainprep.native.filters import quantile
 from brainprep.native.volume import Volume, relabel_aligned, resample_aligned
+from brainprep.pipeline import gifti
 from brainprep.pipeline.records import Result
+from featurestore.files import atomic
 from featurestore.grids import Grid
 
 Paths = Callable[[str], Path]  # from a derivative's role
@@ -23,7 +25,9 @@ def quasiraw(source: Path, path: Paths, _earlier: dict[str, Result]) -> Result:
     scan = read_scan(source)
     found = run_quasiraw(files.to_ras(scan.data, scan.affine))
     ceiling = 8 * quantile(found.corrected.data[found.mask.data], 0.9)  # a spike must not use up the 16 bits
-    files.save(found.corrected.like(found.corrected.data.clamp(max=ceiling)), path("corrected"), dtype=np.uint16)
+    files.save(
+        found.corrected.like(found.corrected.data.clamp(max=ceiling)), path("corrected"), dtype=np.uint16
+    )
     files.save_on_scan_grid(found.mask, Grid(scan.data.shape, scan.affine), path("mask"))
     files.save(found.image, path("quasiraw"), template_space=True)
     return Result(
@@ -71,4 +75,27 @@ def _tissue_labels(fractions: Volume, mask: Volume) -> Volume:
     return mask.like(labels * mask.data)
 
 
-JOBS = {"quasiraw": quasiraw, "vbm": vbm}
+def surface(_source: Path, path: Paths, earlier: dict[str, Result]) -> Result:
+    from brainprep.native.surface.stream import PARCELLATIONS, run_surfaces
+
+    scale, warp = files.load(path("scale")), files.load_warp(path("warp"))
+    atlas = relabel_aligned(files.load(path("atlas")), scale.grid)
+    both = run_surfaces(scale, atlas, warp, np.array(earlier["quasiraw"].to_template))
+    for side, half in zip("LR", both, strict=True):
+        gifti.save_surface(path(f"white_{side}"), half.white, half.mesh.faces, side, "white")
+        gifti.save_surface(path(f"pial_{side}"), half.pial, half.mesh.faces, side, "pial")
+        gifti.save_maps(
+            path(f"maps_{side}"), half.maps | {"sphere": half.sphere, "inflated": half.inflated}, side
+        )
+    with atomic(path("xhemi")) as partial:
+        np.save(partial, np.concatenate([half.xhemi for half in both]))
+    return Result(
+        tables={
+            f"{name}_roi": np.hstack([half.tables[name] for half in both]).ravel().tolist()
+            for name in PARCELLATIONS
+        },
+        metrics={"euler": (both[0].euler + both[1].euler) / 2},
+    )
+
+
+JOBS = {"quasiraw": quasiraw, "vbm": vbm, "surface": surface}

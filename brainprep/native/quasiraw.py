@@ -9,7 +9,15 @@ from brainprep.native.affine import refine_pose
 from brainprep.native.extraction import extract_brain
 from brainprep.native.n4 import log_bias_field
 from brainprep.native.template import template
-from brainprep.native.volume import Volume, bounding_box, resample, resample_aligned, sample_cubic, transform, voxel_points
+from brainprep.native.volume import (
+    Volume,
+    bounding_box,
+    resample,
+    resample_aligned,
+    sample_cubic,
+    transform,
+    voxel_points,
+)
 from featurestore.grids import QUASIRAW_GRID
 
 N4_SPACING_MM = 3.0

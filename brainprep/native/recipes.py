@@ -4,12 +4,26 @@ from typing import Any
 
 from brainprep.templates.cache import SPACE
 
-_QUASIRAW = {"mask": "deepbet 1.0.2", "bias": "N4", "dof": 9, "interpolation": "cubic B-spline"}
-_VBM = {"quasiraw": 1, "modulation": "affine and non-linear", "atlas": "Neuromorphometrics", "voxel_mm": 1.5}
+_VERSIONS = {"quasiraw": 1, "vbm": 1, "surface": 1}
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "quasiraw": {"mask": "deepbet 1.0.2", "bias": "N4", "dof": 9, "interpolation": "cubic B-spline"},
+    "vbm": {"modulation": "affine and non-linear", "atlas": "Neuromorphometrics", "voxel_mm": 1.5},
+    "surface": {
+        "mesh": "fsaverage, 163,842 left vertices; right matched through fs_LR 32k",
+        "folds": "fsaverage5",
+        "labels": "fsaverage's, on 32k vertices",
+    },
+}
 
 RECIPES: dict[str, dict[str, Any]] = {
-    stream: {"engine": "native", "version": version, "template": SPACE, "parameters": parameters}
-    for stream, version, parameters in (("quasiraw", _VBM["quasiraw"], _QUASIRAW), ("vbm", 1, _VBM))
+    stream: {
+        "engine": "native",
+        "version": version,
+        "template": SPACE,
+        "parameters": _PARAMETERS[stream],
+        "continues": {earlier: _VERSIONS[earlier] for earlier in list(_VERSIONS)[:index]},
+    }
+    for index, (stream, version) in enumerate(_VERSIONS.items())
 }
 
 METHODS = {
@@ -26,6 +40,12 @@ METHODS = {
         "atlas (labels provided by Neuromorphometrics, Inc. under academic subscription, on OASIS scans). "
         "Intracranial volume was measured from the skull or, in skull-stripped scans, from the affine's scale."
     ),
+    "surface": (
+        "White and pial surfaces of spherical topology were reconstructed from the white matter of each "
+        "hemisphere, and thickness was measured as the mean of the shortest distances between them (Fischl and "
+        "Dale, 2000). Surfaces were registered to fsaverage by sulcal depth and curvature, and took its "
+        "Desikan (Desikan et al., 2006) and Destrieux (Destrieux et al., 2010) labels."
+    ),
 }
 
 CITATIONS = {
@@ -38,5 +58,13 @@ CITATIONS = {
     "vbm": (
         "Vercauteren T et al. (2009). Diffeomorphic demons: efficient non-parametric image registration. "
         "NeuroImage 45.",
+    ),
+    "surface": (
+        "Fischl B, Dale AM (2000). Measuring the thickness of the human cerebral cortex from magnetic "
+        "resonance images. PNAS 97.",
+        "Desikan RS et al. (2006). An automated labeling system for subdividing the human cerebral cortex on "
+        "MRI scans into gyral based regions of interest. NeuroImage 31.",
+        "Destrieux C et al. (2010). Automatic parcellation of human cortical gyri and sulci using standard "
+        "anatomical nomenclature. NeuroImage 53.",
     ),
 }

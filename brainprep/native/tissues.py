@@ -34,7 +34,9 @@ class Levels(NamedTuple):
 
 class Tissues(NamedTuple):
     fractions: Tensor  # GM and WM, (2, X, Y, Z); the rest of a voxel in the mask is CSF
-    scale: Tensor  # 0 outside the mask; dura and vessels are lowered to the gap that parts them from the brain
+    scale: (
+        Tensor  # 0 outside the mask; dura and vessels are lowered to the gap that parts them from the brain
+    )
 
 
 def global_levels(values: Tensor) -> Levels:
@@ -51,7 +53,9 @@ def global_levels(values: Tensor) -> Levels:
 
 def tissue_scale(image: Tensor, levels: Levels) -> Tensor:
     excess = image - levels.gm
-    return (excess / torch.where(excess < 0, levels.gm - levels.csf, levels.wm - levels.gm)).add_(2).clamp_(1, 4)
+    return (
+        (excess / torch.where(excess < 0, levels.gm - levels.csf, levels.wm - levels.gm)).add_(2).clamp_(1, 4)
+    )
 
 
 def fractions(scale: Tensor) -> Tensor:

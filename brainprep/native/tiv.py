@@ -56,7 +56,9 @@ def _inside_skull(head: Volume, mask: Volume, to_scan: np.ndarray) -> float | No
         return torch.where(local.isnan(), local.nanmedian(), local)
 
     # A clear rise places the bone roughly. The faint one is then sought only from there, past the dura.
-    rough = torch.where(vault, _first_rise(profiles, offsets, torch.full((RAYS,), -1.0), CLEAR_RISE), torch.nan)
+    rough = torch.where(
+        vault, _first_rise(profiles, offsets, torch.full((RAYS,), -1.0), CLEAR_RISE), torch.nan
+    )
     start = (around(rough, 30, 0.5) - 4).clamp(min=-2)
     edge = _on_rising_flank(profiles, offsets, _first_rise(profiles, offsets, start, FAINT_RISE))
     edge = torch.where(vault, edge, torch.nan)

@@ -70,7 +70,9 @@ def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> V
     fractions = image.like(torch.cat([found.fractions, (mask.data * (1 - found.fractions.sum(0)))[None]]))
     points = in_template(warp)
     ids = sample(template("atlas"), points, nearest=True).to(torch.uint8)
-    regions_ml = _regional_sums(fractions.data[[0, 2]][:, mask.data], ids, points[:, 0] < 0) * image.grid.voxel_ml
+    regions_ml = (
+        _regional_sums(fractions.data[[0, 2]][:, mask.data], ids, points[:, 0] < 0) * image.grid.voxel_ml
+    )
     modulated, determinant = _modulate(image.like(found.fractions[0]), warp, to_scan)
     atlas = image.like(_filled(mask.data, ids))
     return Vbm(fractions, image.like(found.scale), atlas, warp, modulated, regions_ml, determinant)
@@ -101,7 +103,9 @@ def _regional_sums(fractions: Tensor, ids: Tensor, left: Tensor) -> np.ndarray:
     index = ids.long() * 2 + left
     sums = torch.stack([torch.bincount(index, tissue.double(), 512) for tissue in fractions])
     table = sums.view(len(fractions), 256, 2).cpu().numpy()
-    columns = [table[:, r.atlas_id, int(r.left)] if r.midline else table[:, r.atlas_id].sum(1) for r in REGIONS]
+    columns = [
+        table[:, r.atlas_id, int(r.left)] if r.midline else table[:, r.atlas_id].sum(1) for r in REGIONS
+    ]
     return np.stack(columns, 1).ravel()
 
 

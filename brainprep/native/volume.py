@@ -54,7 +54,9 @@ def respace(grid: Grid, spacing_mm: np.ndarray | float) -> Grid:
     steps = spacing_mm / grid.spacing_mm
     old = np.array(grid.shape)
     new = np.ceil(old / steps - 1e-3).astype(int)
-    return Grid(tuple(new.tolist()), grid.affine @ from_matvec(np.diag(steps), (old - 1 - (new - 1) * steps) / 2))
+    return Grid(
+        tuple(new.tolist()), grid.affine @ from_matvec(np.diag(steps), (old - 1 - (new - 1) * steps) / 2)
+    )
 
 
 def box_grid(low_mm: np.ndarray, high_mm: np.ndarray, shape: tuple[int, ...]) -> Grid:
@@ -125,9 +127,7 @@ def sample(volume: Volume, points: Tensor, *, nearest: bool = False, extend: boo
     return sample_unit(volume.data, transform(to_unit(volume.grid), points), nearest=nearest, extend=extend)
 
 
-def resample(
-    volume: Volume, grid: Grid, matrix: np.ndarray = IDENTITY, *, nearest: bool = False
-) -> Volume:
+def resample(volume: Volume, grid: Grid, matrix: np.ndarray = IDENTITY, *, nearest: bool = False) -> Volume:
     """`volume` on `grid`, where `matrix` takes the grid's world to the volume's."""
     unit = grid_points(grid, to_unit(volume.grid) @ matrix)
     return Volume(sample_unit(volume.data, unit, nearest=nearest), grid.affine)

@@ -12,7 +12,16 @@ import torch
 from torch import Tensor
 
 from brainprep.native.filters import along_axes, dilate, gaussian, gradient
-from brainprep.native.volume import Volume, grid_points, interpolation, resample_aligned, respace, sample, sample_unit, to_unit
+from brainprep.native.volume import (
+    Volume,
+    grid_points,
+    interpolation,
+    resample_aligned,
+    respace,
+    sample,
+    sample_unit,
+    to_unit,
+)
 from featurestore.errors import ScanError
 from featurestore.grids import Grid
 
@@ -35,7 +44,9 @@ def no_warp(grid: Grid) -> Volume:
     return Volume(torch.zeros(3, *coarse.shape), coarse.affine)
 
 
-def register(aligned: Volume, target: Volume, warp: Volume, levels: tuple[Level, ...], weight: Tensor | None = None) -> Volume:
+def register(
+    aligned: Volume, target: Volume, warp: Volume, levels: tuple[Level, ...], weight: Tensor | None = None
+) -> Volume:
     """Improve `warp` so that `aligned` matches `target`. Both hold the same channels on one grid.
 
     Where `weight` is zero the images do not pull, and the warp follows its surroundings.
@@ -46,7 +57,9 @@ def register(aligned: Volume, target: Volume, warp: Volume, levels: tuple[Level,
             for image in (target, aligned)
         )
         trust = 1.0 if weight is None else resample_aligned(target.like(weight), fixed.grid).data
-        warp = _run_level(moving, fixed, resample_aligned(warp, respace(fixed.grid, level.field_mm)), level, trust)
+        warp = _run_level(
+            moving, fixed, resample_aligned(warp, respace(fixed.grid, level.field_mm)), level, trust
+        )
     return warp
 
 
@@ -119,5 +132,7 @@ def invert(warp: Volume) -> Volume:
         local = read[3:, far].view(3, 3, -1).permute(2, 1, 0) + torch.eye(3)
         step = torch.linalg.solve_ex(local, error).result.nan_to_num(0, 0, 0)
         reach = torch.minimum(4 * distance, distance.new_tensor(2.0))
-        found[unsolved] += step * (reach / step.norm(dim=1, keepdim=True)).clamp(max=1) * (1 if attempt < 6 else 0.5)
+        found[unsolved] += (
+            step * (reach / step.norm(dim=1, keepdim=True)).clamp(max=1) * (1 if attempt < 6 else 0.5)
+        )
     return warp.like((found - points).T.reshape(warp.data.shape))

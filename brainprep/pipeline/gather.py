@@ -30,7 +30,9 @@ def gather(plan: Plan) -> None:
     clashes = people.columns[people.columns.str.fullmatch(_OURS) | (people.columns == "person")]
     people = people.rename(columns={name: f"participants_{name}" for name in clashes})
     scans = people.join(pd.DataFrame([dict(_row(r, streams)) for r in records.values()], list(records)))
-    metrics = [{k: v for r in found.values() for k, v in r.result.metrics.items()} for found in records.values()]
+    metrics = [
+        {k: v for r in found.values() for k, v in r.result.metrics.items()} for found in records.values()
+    ]
     judged = assess_cohort(
         scans,
         engine_metrics=pd.DataFrame(metrics, list(records)),
@@ -63,7 +65,9 @@ def _row(records: dict[str, Record], streams: list[str]) -> Iterator[tuple[str, 
 
 
 def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> None:
-    done = {i: found[stream] for i, found in records.items() if stream in found and found[stream].status == "ok"}
+    done = {
+        i: found[stream] for i, found in records.items() if stream in found and found[stream].status == "ok"
+    }
     for scan_id in (writer.stored(feature).keys() & records.keys()) - done.keys():
         writer.drop(feature, scan_id)
     if not done:
@@ -76,10 +80,13 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
     for scan_id, record in done.items():
         if stored.get(scan_id) != record.source.sha256:
             values = _values(plan.layout, plan.scans[scan_id], record, feature)
-            writer.put(feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.software)
+            writer.put(
+                feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.software
+            )
 
 
 def _values(layout: Layout, scan: Scan, record: Record, feature: str) -> np.ndarray:
     if feature in record.result.tables:
         return np.array(record.result.tables[feature], float)
-    return nib.Nifti1Image.load(layout.derivative(scan, feature)).get_fdata(dtype=np.float32)
+    path = layout.derivative(scan, feature)
+    return np.load(path) if path.suffix == ".npy" else nib.Nifti1Image.load(path).get_fdata(dtype=np.float32)

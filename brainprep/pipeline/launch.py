@@ -35,15 +35,27 @@ def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
 
     settings = session.layout.private / "config.json"
     ours = ["--snakefile", str(WORKFLOW / "Snakefile"), "--configfile", str(settings)]
-    parser, options = parse_args(["--workflow-profile", str(WORKFLOW / "profiles/default"), *arguments, *ours, *(["--cores", str(cores)] if cores else [])])
+    parser, options = parse_args(
+        [
+            "--workflow-profile",
+            str(WORKFLOW / "profiles/default"),
+            *arguments,
+            *ours,
+            *(["--cores", str(cores)] if cores else []),
+        ]
+    )
     if options.config or options.directory:
-        raise UsageError("Snakemake's --config and --directory do not go with `brainprep run`.", "Use --config FILE.")
+        raise UsageError(
+            "Snakemake's --config and --directory do not go with `brainprep run`.", "Use --config FILE."
+        )
     dry = options.dryrun or options.executor == "dryrun"
     if not dry:
         session.fetch_templates()
         options.quiet = options.quiet or parse_args(["--quiet", "all"])[1].quiet
     if options.executor in (None, "local") and not options.resources:
-        options.resources = parse_args(["--resources", f"mem_mb={psutil.virtual_memory().total * 9 // 10**7}"])[1].resources
+        options.resources = parse_args(
+            ["--resources", f"mem_mb={psutil.virtual_memory().total * 9 // 10**7}"]
+        )[1].resources
     write_text(settings, config.model_dump_json())
     options.directory = config.output
     # Snakemake keeps a cache under the home folder, which may be read-only.
@@ -51,7 +63,10 @@ def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
     with nullcontext() if dry or not session.plan.cohort_jobs else show_progress(session.plan):
         succeeded = args_to_api(options, parser)
     if not succeeded:
-        print(f"The workflow stopped. Its logs are in {config.output / 'logs'}; the same command resumes it.", file=sys.stderr)
+        print(
+            f"The workflow stopped. Its logs are in {config.output / 'logs'}; the same command resumes it.",
+            file=sys.stderr,
+        )
         return 1
     return 0 if dry else summarise(session.plan)
 

@@ -18,6 +18,9 @@ DERIVATIVES = {
     "scale": "desc-tissuescale_T1w.nii.gz",
     "warp": f"from-{SPACE}_to-T1w_mode-points_xfm.nii.gz",
     "vbm": f"space-{SPACE}_label-GM_desc-modulated_probseg.nii.gz",
+    **{f"{kind}_{side}": f"hemi-{side}_{kind}.surf.gii" for kind in ("white", "pial") for side in "LR"},
+    **{f"maps_{side}": f"hemi-{side}_morph.shape.gii" for side in "LR"},
+    "xhemi": "space-fsaverage_desc-xhemi_morph.npy",
 }
 
 

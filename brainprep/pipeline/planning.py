@@ -25,7 +25,9 @@ from qc.measure import VERSION as MEASURES_VERSION
 def make_plan(config: Config, cohort: Cohort) -> tuple[Plan, dict[str, str]]:
     """The plan; and for each scan with outdated results, the first stream from which they are."""
     layout = Layout(config.output)
-    chosen = set(find_scans(config.input, config.participant_label) if config.participant_label else cohort.scans)
+    chosen = set(
+        find_scans(config.input, config.participant_label) if config.participant_label else cohort.scans
+    )
     jobs: dict[str, list[str]] = {step: [] for step in (*config.streams, MEASURE)}
     scans, outdated, states = {}, {}, []
     changes = _changes_to_store(layout, config)
@@ -50,9 +52,11 @@ def make_plan(config: Config, cohort: Cohort) -> tuple[Plan, dict[str, str]]:
     simulated = bool(read_json(config.input / "dataset_description.json").get("Simulated"))
     ratings = layout.ratings.exists() and sha256(layout.ratings)
     table = cohort.table.loc[list(scans)].to_csv()
-    keys = {STORE: key_of(version("brainprep"), states, table, config.qc.model_dump_json(), ratings, simulated)}
+    keys = {
+        STORE: key_of(version("brainprep"), states, table, config.qc.model_dump_json(), ratings, simulated)
+    }
     keys |= {model_step(e.name): key_of(e.model_dump_json(exclude={"resources"})) for e in config.experiments}
-    keys[REPORT] = key_of(keys[STORE])
+    keys[REPORT] = key_of(keys[STORE], *keys)
     plan = Plan(
         config=config, token=uuid.uuid4().hex[:12], simulated=simulated,
         scans=scans, scan_jobs=jobs, keys=keys, cohort_jobs=[],
@@ -70,7 +74,9 @@ def _still_current(
     for stream, record in records.items():
         source = source or Source.of(scan.path, record.source)
         requested = stream in config.streams
-        again = retry and requested and record.status == "failed" and (record.transient or config.retry_failed)
+        again = (
+            retry and requested and record.status == "failed" and (record.transient or config.retry_failed)
+        )
         roles = STREAMS[stream].roles if record.status == "ok" else ()
         if (
             again
@@ -112,7 +118,10 @@ def _changes_to_store(layout: Layout, config: Config) -> Counter[tuple[str, str]
 
 def _require_confirmation(changes: Counter[tuple[str, str]], config: Config) -> None:
     if changes and (config.participant_label or not config.change_recipe):
-        lines = [f"  {stream} of {count:,} scans, and what follows it ({what})" for (stream, what), count in changes.items()]
+        lines = [
+            f"  {stream} of {count:,} scans, and what follows it ({what})"
+            for (stream, what), count in changes.items()
+        ]
         raise UsageError(
             "\n".join(["Finished scans were made by another recipe. This run would redo:", *lines, ""]),
             "Confirm with --change-recipe (for all participants), or choose another OUTPUT.",
@@ -122,7 +131,9 @@ def _require_confirmation(changes: Counter[tuple[str, str]], config: Config) -> 
 def _cohort_jobs(plan: Plan) -> list[str]:
     if plan.scan_jobs[MEASURE] or not plan.is_current(STORE):
         return list(plan.keys)
-    products = {model_step(e.name): plan.layout.model(e.name) / "metrics.json" for e in plan.config.experiments}
+    products = {
+        model_step(e.name): plan.layout.model(e.name) / "metrics.json" for e in plan.config.experiments
+    }
     models = [step for step, product in products.items() if not (plan.is_current(step) and product.exists())]
     report_stands = plan.is_current(REPORT) and (plan.layout.reports / "index.html").exists()
-    return models if report_stands and not models else [*models, REPORT]
+    return models if report_stands else [*models, REPORT]

@@ -35,7 +35,9 @@ class _Tracker:
         for step in self.jobs:
             folder = self.plan.layout.root / marker(self.plan, step, "")
             self.done[step] = max(self.done[step], sum(len(files) for _, _, files in os.walk(folder)))
-        done, total = (sum(self.cost[step] * n for step, n in jobs.items()) for jobs in (self.done, self.jobs))
+        done, total = (
+            sum(self.cost[step] * n for step, n in jobs.items()) for jobs in (self.done, self.jobs)
+        )
         now = time.monotonic()
         if done / total > self.share:
             self.share, self.end = done / total, self.start + (now - self.start) * total / done
@@ -48,8 +50,15 @@ class _Tracker:
 @contextmanager
 def show_progress(plan: Plan) -> Iterator[None]:
     tracker, console, stop = _Tracker(plan), Console(stderr=True), threading.Event()
-    columns = (BarColumn(), TextColumn("{task.percentage:3.0f}%"), TimeElapsedColumn(), TextColumn("{task.description}"))
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=1)
+    columns = (
+        BarColumn(),
+        TextColumn("{task.percentage:3.0f}%"),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
+    bar = Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=1
+    )
     task = bar.add_task("starting", total=1)
 
     def follow() -> None:

@@ -30,7 +30,10 @@ class Source(BaseModel):
             sums = sorted(map(sha256, files))
         except OSError:
             return cls()
-        return cls(sha256=sums[0] if len(sums) == 1 else hashlib.sha256("".join(sums).encode()).hexdigest(), stats=stats)
+        return cls(
+            sha256=sums[0] if len(sums) == 1 else hashlib.sha256("".join(sums).encode()).hexdigest(),
+            stats=stats,
+        )
 
 
 class Result(BaseModel):

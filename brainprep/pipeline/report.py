@@ -20,6 +20,7 @@ def report(plan: Plan) -> None:
         config=plan.config.qc,
         methods=[METHODS[stream] for stream in ran],
         citations=[citation for stream in ran for citation in CITATIONS[stream]],
+        models=[experiment.name for experiment in plan.config.experiments],
         simulated=plan.simulated,
     )
 

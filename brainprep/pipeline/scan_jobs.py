@@ -9,12 +9,11 @@ from brainprep.cohort.names import Scan
 from brainprep.native.recipes import RECIPES
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.records import Record, Source, read_records
-from brainprep.pipeline.streams import STREAMS, before
+from brainprep.pipeline.streams import STREAMS, before, too_coarse
 from featurestore.errors import BrainprepError, ScanError
 from featurestore.files import PARTIAL_PREFIX
 
-_LIBRARIES = ("brainprep", "torch", "numpy", "scipy", "nibabel")
-_VOXEL_TOLERANCE_MM = 0.01
+_LIBRARIES = ("brainprep", "torch", "numpy", "scipy", "numba", "nibabel")
 _KILLED = 128 + 9
 
 
@@ -34,13 +33,13 @@ def process(layout: Layout, scan: Scan, stream: str) -> Record:
     return outcome
 
 
-def _attempt(layout: Layout, scan: Scan, stream: str, earlier: dict[str, Record], record: partial[Record]) -> Record:
+def _attempt(
+    layout: Layout, scan: Scan, stream: str, earlier: dict[str, Record], record: partial[Record]
+) -> Record:
     from brainprep.cohort.header import read_header
 
     try:
-        longest, limit = max(read_header(scan.path).voxel_size), STREAMS[stream].coarsest_mm
-        if longest > limit + _VOXEL_TOLERANCE_MM:
-            reason = f"Voxels of {longest:.3g} mm are too coarse for the {stream} stream, which needs {limit} mm or less."
+        if reason := too_coarse(stream, read_header(scan.path).voxel_size):
             return record(status="skipped", reason=reason)
         from brainprep.native.jobs import JOBS
 
@@ -52,13 +51,19 @@ def _attempt(layout: Layout, scan: Scan, stream: str, earlier: dict[str, Record]
         return record(status="failed", reason=str(error))
     except Exception as error:
         traceback.print_exc()
-        machine = isinstance(error, MemoryError | OSError | ImportError | BrainprepError) or "allocate memory" in str(error)
+        machine = isinstance(
+            error, MemoryError | OSError | ImportError | BrainprepError
+        ) or "allocate memory" in str(error)
         return record(status="failed", reason=f"{type(error).__name__}: {error}", transient=machine)
 
 
 def record_death(layout: Layout, scan: Scan, stream: str, exit_status: int) -> None:
     """Give a row to a scan whose process ended without writing one, so that the cohort goes on."""
-    cause = "was killed, most likely for lack of memory" if exit_status == _KILLED else f"ended with status {exit_status}"
+    cause = (
+        "was killed, most likely for lack of memory"
+        if exit_status == _KILLED
+        else f"ended with status {exit_status}"
+    )
     record = Record(
         status="failed", reason=f"The {stream} job {cause}. The next run tries again.",
         transient=True, recipe=RECIPES[stream], source=Source.of(scan.path),
@@ -70,6 +75,9 @@ def forget(layout: Layout, scan: Scan, stream: str) -> None:
     """Delete a stream's results, and all that was made from them. Records go first, the last stream's first."""
     shutil.rmtree(layout.measures(scan.scan_id), ignore_errors=True)
     for name in reversed(list(STREAMS)[len(before(stream)) :]):
-        for path in (layout.record(scan, name), *(layout.derivative(scan, role) for role in STREAMS[name].roles)):
+        for path in (
+            layout.record(scan, name),
+            *(layout.derivative(scan, role) for role in STREAMS[name].roles),
+        ):
             for leftover in (path, *path.parent.glob(f"{PARTIAL_PREFIX}*-{path.name}")):
                 leftover.unlink(missing_ok=True)

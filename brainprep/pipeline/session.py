@@ -25,7 +25,9 @@ from featurestore.files import atomic, write_text
 
 MOST_THREADS = 4  # a scan gains little from more
 
-_BIDS_IGNORE = "store/\nreports/\nmodels/\npredictions/\nlogs/\nratings.tsv\n*_status.json\n*_xfm.nii.gz\n*.surf.gii\n*.npz\n"
+_BIDS_IGNORE = (
+    "store/\nreports/\nmodels/\npredictions/\nlogs/\nratings.tsv\n*_status.json\n*_xfm.nii.gz\n*.gii\n*.npy\n"
+)
 
 
 class Session:
@@ -88,7 +90,9 @@ class Session:
         try:
             self._lock.acquire()
         except Timeout:
-            raise UsageError(f"Another run is at work in {self.layout.root}.", "Wait for it, or stop it.") from None
+            raise UsageError(
+                f"Another run is at work in {self.layout.root}.", "Wait for it, or stop it."
+            ) from None
 
 
 def _check_output(config: Config) -> None:
@@ -96,7 +100,9 @@ def _check_output(config: Config) -> None:
     if output.exists() and not output.is_dir():
         raise UsageError(f"The output {output} is a file.", "Name a folder.")
     if config.input.resolve() == output.resolve():
-        raise UsageError("INPUT and OUTPUT are the same folder.", "Input is only read: choose another OUTPUT.")
+        raise UsageError(
+            "INPUT and OUTPUT are the same folder.", "Input is only read: choose another OUTPUT."
+        )
     if (output / "dataset_description.json").exists() and not (output / PRIVATE).exists():
         raise UsageError(f"{output} holds a data set that brainprep did not make.", "Choose another OUTPUT.")
     nearest = next(folder for folder in (output, *output.parents) if folder.exists())

@@ -23,7 +23,9 @@ class Status:
 
     def lines(self, most: int | None = None) -> Iterator[str]:
         for stream, count in self.counts.items():
-            yield f"{stream:<9} " + ", ".join(f"{count[k]:,} {word}" for k, word in _WORDS.items() if count[k])
+            yield f"{stream:<9} " + ", ".join(
+                f"{count[k]:,} {word}" for k, word in _WORDS.items() if count[k]
+            )
         for reason, number in self.skips.most_common(most):
             yield f"Skipped for {counted(number, 'scan')}: {reason}"
         for scan_id, reason in list(self.failures.items())[:most]:

@@ -21,7 +21,18 @@ class Stream(NamedTuple):
 
 STREAMS = {
     "quasiraw": Stream(("quasiraw",), ("mask", "corrected", "quasiraw"), 8, 48, 9, 2000, float("inf")),
-    "vbm": Stream(("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm"), 9, 18, 7, 2000, float("inf")),
+    "vbm": Stream(
+        ("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm"), 9, 18, 7, 2000, float("inf")
+    ),
+    "surface": Stream(
+        ("xhemi", "desikan_roi", "destrieux_roi"),
+        ("white_L", "white_R", "pial_L", "pial_R", "maps_L", "maps_R", "xhemi"),
+        28,
+        36,
+        9,
+        1500,
+        1.5,
+    ),
 }
 BYTES_PER_VOXEL = 40  # the copies of a scan that a job holds at its peak
 
@@ -38,6 +49,16 @@ def with_needed(names: Iterable[str]) -> tuple[str, ...]:
 
 def before(stream: str) -> tuple[str, ...]:
     return with_needed([stream])[:-1]
+
+
+def too_coarse(stream: str, voxel_size_mm: Iterable[float]) -> str | None:
+    """Why a scan with these voxels skips the stream, if it does."""
+    longest, limit = round(float(max(voxel_size_mm)), 2), STREAMS[stream].coarsest_mm
+    if longest <= limit:
+        return None
+    return (
+        f"Voxels of {longest:g} mm are too coarse for the {stream} stream, which needs {limit:g} mm or finer."
+    )
 
 
 def memory_mb(stream: str, shape: Iterable[int]) -> int:

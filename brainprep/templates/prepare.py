@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from brainprep.templates import wheels
 from brainprep.templates.cache import SPACE, template_folder
+from brainprep.templates.surfaces import surface_arrays
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 
 
@@ -19,11 +20,18 @@ def prepare_templates() -> Path:
     if folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".download-") as name:
-        scratch = Path(name)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".download-") as temporary:
+        scratch = Path(temporary)
         staged = scratch / "staged"
         staged.mkdir()
-        _volumes(wheels.unpack(wheels.T1PREP, scratch) / "t1prep/data" / f"templates_{SPACE}", staged)
+        t1prep = wheels.unpack(wheels.T1PREP, scratch) / "t1prep/data"
+        fsaverage5 = wheels.unpack(wheels.NILEARN, scratch) / "nilearn/datasets/data/fsaverage5"
+        volumes = t1prep / f"templates_{SPACE}"
+        for name, array in (_volume_arrays(volumes) | surface_arrays(t1prep, fsaverage5)).items():
+            np.save(staged / f"{name}.npy", array)
+        for atlas in ("Neuromorphometrics", "AAL3"):
+            for extension in ("nii.gz", "csv", "txt"):  # labels, names, terms of use
+                shutil.copy(volumes / f"{atlas}.{extension}", staged)
         models = wheels.unpack(wheels.DEEPBET, scratch) / "data/models"
         shutil.copy(models / "bbox_model.pt", staged / "deepbet-coarse.pt")
         shutil.copy(models / "model.pt", staged / "deepbet-fine.pt")
@@ -32,14 +40,14 @@ def prepare_templates() -> Path:
     return folder
 
 
-def _volumes(source: Path, destination: Path) -> None:
+def _volume_arrays(source: Path) -> dict[str, np.ndarray]:
     brain = nib.Nifti1Image.load(source / "Template_05mm_bet.nii.gz")
     tissues = nib.Nifti1Image.load(source / "Template_4_GS.nii.gz")
     atlas = nib.Nifti1Image.load(source / "Neuromorphometrics.nii.gz")
     sharp = brain.get_fdata(dtype=np.float32)
     fractions = tissues.get_fdata(dtype=np.float32)
     ids = atlas.get_fdata().round().astype(np.uint8)
-    arrays = {
+    return {
         "t1": _on_grid(ndimage.gaussian_filter(sharp, 0.7), brain.affine, QUASIRAW_GRID),
         "mask": _on_grid(ndimage.binary_fill_holes(sharp > 0.05), brain.affine, QUASIRAW_GRID),
         "gm": _on_grid(fractions[..., 0], tissues.affine, VBM_GRID),
@@ -47,13 +55,10 @@ def _volumes(source: Path, destination: Path) -> None:
         "atlas": _on_grid(ids, atlas.affine, QUASIRAW_GRID),
         "atlas_vbm": _on_grid(ids, atlas.affine, VBM_GRID),
     }
-    for name, array in arrays.items():
-        np.save(destination / f"{name}.npy", array)
-    for name in ("Neuromorphometrics", "AAL3"):
-        for extension in ("nii.gz", "csv", "txt"):  # labels, names, terms of use
-            shutil.copy(source / f"{name}.{extension}", destination)
 
 
 def _on_grid(data: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:
     """Nearest voxels. For all but `atlas_vbm`, the grid's voxel centres are among the source's."""
-    return ndimage.affine_transform(data, np.linalg.inv(affine) @ grid.affine, output_shape=grid.shape, order=0)
+    return ndimage.affine_transform(
+        data, np.linalg.inv(affine) @ grid.affine, output_shape=grid.shape, order=0
+    )

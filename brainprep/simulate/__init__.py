@@ -1,0 +1,1 @@
+"""Simulated scans with known truth, for the demo, the tests and the benchmarks."""
