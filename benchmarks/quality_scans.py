@@ -26,7 +26,7 @@ from qc.measure import VERSION
 
 SCANS_PER_DEGREE = (2, 7, 2)
 MICCAI_AGES = {"1101": 18, "1110": 45, "1119": 68, "1125": 83}
-# The scans to damage. None of them was used to set a threshold.
+# The scans to damage. The thresholds on the image and its registration were set on others.
 IXI_SOURCES, MICCAI_SOURCES = slice(1, 24, 2), ("1004", "1110", "1005", "1101")
 
 

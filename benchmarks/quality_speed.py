@@ -130,13 +130,14 @@ def pages(model: Path, measuring_seconds: float, card: Scorecard) -> None:
     parts = [*reports.glob(f"scans/{next(iter(folders))}.*"), reports / "assets/report.css"]
     card.target("  kB", sum(part.stat().st_size for part in parts) / 1000, "<", 500)
 
+    last = store.scans.index[-1]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
         def load_and_filter() -> None:
             page.goto((reports / "index.html").as_uri())
-            page.fill("#search", "sub-09999")
-            page.wait_for_selector("#gallery >> text=sub-09999")
+            page.fill("#search", last)
+            page.wait_for_selector(f"#gallery >> text={last}")
 
         card.target("The cohort page, from opening to a filtered list, s", seconds(load_and_filter), "<", 2)
         page.fill("#search", "")

@@ -18,7 +18,7 @@ class QCConfig(BaseModel):
     min_vbm_corr: float | None = 0.3
     min_surface_corr: float | None = 0.3
     min_quasiraw_template_corr: float | None = 0.55
-    min_vbm_template_corr: float | None = 0.3
+    min_vbm_template_corr: float | None = 0.2
     min_t1_contrast: float | None = 0.09
     max_cut_area_cm2: float | None = 10.0
     max_ghosting: float | None = 0.07
@@ -31,7 +31,7 @@ class QCConfig(BaseModel):
     max_icr: float | None = None
     min_tiv: float | None = 800.0
     max_tiv: float | None = 2400.0
-    min_gm_fraction: float | None = 0.25
+    min_gm_fraction: float | None = 0.2
     max_gm_fraction: float | None = 0.65
     min_wm_fraction: float | None = 0.18
     max_wm_fraction: float | None = 0.55

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 # Correlations between fingerprints.
-SAME_PERSON_R = 0.45
+SAME_PERSON_R = 0.5
 SAME_IMAGE_R = 0.995
 
 
