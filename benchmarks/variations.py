@@ -1,0 +1,55 @@
+"""Simulated changes to a real head.
+
+In atrophy the brain loses volume to CSF, and the skull stays as it is.
+"""
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+
+def shrunk(head: np.ndarray, brain: np.ndarray, csf: float, scale: float = 0.96) -> np.ndarray:
+    """The brain scaled about its centre: 0.96 takes 12 % of its volume, and opens a gap of 3 mm."""
+    centre = np.array(ndimage.center_of_mass(brain))
+    vacated = ndimage.gaussian_filter(ndimage.binary_dilation(brain).astype(np.float32), 0.4)
+    excess = np.maximum(head - csf, 0) * vacated
+    smaller = ndimage.affine_transform(excess, np.full(3, 1 / scale), centre * (1 - 1 / scale), order=1)
+    return head - excess + smaller
+
+
+def peeled(head: np.ndarray, brain: np.ndarray, csf: float, spacing_mm: np.ndarray) -> np.ndarray:
+    """About a millimetre taken from every face of the brain, in the sulci and ventricles too."""
+    depth = ndimage.gaussian_filter(brain.astype(np.float32), 1.2 / spacing_mm)
+    lost = np.clip((0.95 - depth) / 0.25, 0, 1) * ndimage.binary_dilation(brain)
+    return head - lost * np.maximum(head - csf, 0)
+
+
+def reordered(image: nib.Nifti1Image, codes: str) -> nib.Nifti1Image:
+    """The same voxels, stored in another axis order."""
+    turn = nib.orientations.ornt_transform(
+        nib.io_orientation(image.affine), nib.orientations.axcodes2ornt(codes)
+    )
+    return image.as_reoriented(turn)
+
+
+def moved(
+    image: nib.Nifti1Image, degrees: float, shift_mm: float, axis: tuple[float, ...] = (2, 1, -1.5)
+) -> nib.Nifti1Image:
+    """The head turned and shifted in the scanner, and sampled again. The field of view follows the shift."""
+    direction = np.array(axis) / np.linalg.norm(axis)
+    rotation = Rotation.from_rotvec(direction * degrees, degrees=True).as_matrix()
+    data = np.pad(image.get_fdata(dtype=np.float32), 12)
+    affine = image.affine @ from_matvec(np.eye(3), [-12] * 3)
+    centre = apply_affine(affine, ndimage.center_of_mass(data))
+    back = np.linalg.inv(affine) @ from_matvec(rotation, centre - rotation @ centre) @ affine
+    data = ndimage.affine_transform(data, back, order=3).clip(min=0)
+    return nib.Nifti1Image(data, from_matvec(np.eye(3), direction[::-1] * shift_mm) @ affine)
+
+
+def biased_and_noisy(head: np.ndarray, bias: float, sigma: float) -> np.ndarray:
+    x, y, z = np.ix_(*(np.linspace(-1.6, 1.6, n) for n in head.shape))
+    field = np.exp(bias * (np.sin(1.1 * x + 0.5) + np.cos(1.3 * y) * np.sin(1.2 * z + 1)) / 2)
+    real, imaginary = sigma * np.random.default_rng(0).standard_normal((2, *head.shape), np.float32)
+    return np.hypot(head * field + real, imaginary)
