@@ -1,5 +1,6 @@
 """A run's settings, from the command line, a YAML file or `snakemake --config`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -66,10 +67,26 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         raise UsageError("\n".join(_complaints(error))) from None
 
 
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and keeps ids as typed: to YAML, 010 is the octal number 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"'{twice[0]}' is given twice.")
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor(
+    "tag:yaml.org,2002:int",
+    lambda _, node: int(node.value) if re.fullmatch(r"0|-?[1-9]\d*", node.value) else node.value,
+)
+
+
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a YAML or JSON file."""
     try:
-        settings = yaml.safe_load(path.read_bytes()) or {}
+        settings = yaml.load(path.read_bytes(), _Loader) or {}
     except (OSError, yaml.YAMLError) as error:
         raise UsageError(f"Cannot read the config file {path}: {error}") from None
     if not isinstance(settings, dict):

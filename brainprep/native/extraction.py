@@ -37,7 +37,7 @@ def extract_brain(head: Volume, template: Volume) -> Extraction:
     if not foreground.any():
         raise ScanError("No brain was found: the image is almost empty.")
     extent = corners(head.crop(bounding_box(foreground)).grid)
-    small = resample(head, box_grid(extent.min(0) - 8, extent.max(0) + 8, COARSE_SHAPE))
+    small = resample(head, box_grid([extent.min(0) - 8, extent.max(0) + 8], COARSE_SHAPE))
     found = largest_part(_network("coarse", small.data) > 0.5)
     if found.sum() * small.grid.voxel_ml < SMALLEST_BRAIN_ML:
         raise ScanError("No brain was found in the image.", "Is it a T1-weighted scan of a whole head?")
@@ -47,7 +47,7 @@ def extract_brain(head: Volume, template: Volume) -> Extraction:
     if stripped:
         inside = head.data > 0
     else:
-        upright = resample(head, box_grid(*FINE_BOX_MM, FINE_SHAPE), pose.to_scan)
+        upright = resample(head, box_grid(FINE_BOX_MM, FINE_SHAPE), pose.to_scan)
         chance = Volume(_network("fine", upright.data), pose.to_scan @ upright.affine)
         inside = resample(chance, head.grid).data > 0.5
     if not inside.any():

@@ -22,13 +22,13 @@ def to_ras(data: np.ndarray, affine: np.ndarray) -> Volume:
 
 
 def load(path: Path) -> Volume:
-    image = nib.Nifti1Image.load(path)
+    image = nib.Nifti1Image.from_filename(path)
     labels = image.get_data_dtype() == np.uint8 and image.dataobj.slope == 1  # type: ignore[attr-defined]
     return to_ras(np.asarray(image.dataobj, np.uint8 if labels else np.float32), image.affine)
 
 
 def load_warp(path: Path) -> Volume:
-    image = nib.Nifti1Image.load(path)
+    image = nib.Nifti1Image.from_filename(path)
     return Volume(
         torch.as_tensor(image.get_fdata(dtype=np.float32))[:, :, :, 0].movedim(-1, 0).contiguous(),
         image.affine,

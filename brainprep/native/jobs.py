@@ -48,7 +48,7 @@ def vbm(_source: Path, path: Paths, earlier: dict[str, Result]) -> Result:
     found = run_vbm(corrected, mask, to_template)
     tiv = estimate_tiv(corrected, mask, to_template, stripped=bool(earlier["quasiraw"].columns["stripped"]))
 
-    header = nib.Nifti1Image.load(path("mask"))
+    header = nib.Nifti1Image.from_filename(path("mask"))
     scan = Grid(header.shape, header.affine)
     files.save_on_scan_grid(_tissue_labels(found.fractions, mask), scan, path("tissues"))
     files.save_on_scan_grid(found.atlas, scan, path("atlas"))

@@ -21,7 +21,9 @@ class Priors(NamedTuple):
 
 
 def template_priors() -> tuple[Volume, Tensor]:
-    """The fields of `Priors` as channels, cropped round the brain; and the nuclei that a first guess misses."""
+    """The fields of `Priors` as channels, cropped round the brain; and the nuclei that a first guess
+    misses.
+    """
     gm, wm, atlas = template("gm"), template("wm"), template("atlas_vbm").data
     nuclei = gm.like(among(atlas, "ThaPro", "Put", "Cau", "Pal", "Acc")).smooth(1.0).data
     deep = among(atlas, "LatVen", "3thVen", "4thVen", "CbrWM", "CbeWM", "Bst")

@@ -28,32 +28,35 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 METHODS = {
     "quasiraw": (
-        "Brains were extracted with the deepbet networks (Fisch et al., 2024), corrected for bias with the "
-        f"N4 algorithm (Tustison et al., 2010), registered to the {SPACE} template (Fonov et al., 2011) with "
-        "nine degrees of freedom, resampled once to 1 mm with cubic B-splines, and masked."
+        "Brains were extracted with the deepbet networks (Fisch et al., 2024), corrected for bias with the"
+        f" N4 algorithm (Tustison et al., 2010), registered to the {SPACE} template (Fonov et al., 2011) "
+        "with nine degrees of freedom, resampled once to 1 mm with cubic B-splines, and masked."
     ),
     "vbm": (
         "Grey matter, white matter and CSF fractions were estimated from locally normalised intensities. "
         "Tissue maps were registered to the template by compositive diffeomorphic demons (Vercauteren et "
-        "al., 2009), and grey matter was resampled to 1.5 mm and modulated by the Jacobian determinant of the "
-        "whole transform. Regional volumes were summed in each scan's own space with the Neuromorphometrics "
-        "atlas (labels provided by Neuromorphometrics, Inc. under academic subscription, on OASIS scans). "
-        "Intracranial volume was measured from the skull or, in skull-stripped scans, from the affine's scale."
+        "al., 2009), and grey matter was resampled to 1.5 mm and modulated by the Jacobian determinant of "
+        "the whole transform. Regional volumes were summed in each scan's own space with the "
+        "Neuromorphometrics atlas (labels provided by Neuromorphometrics, Inc. under academic "
+        "subscription, on OASIS scans). Intracranial volume was measured from the skull or, in "
+        "skull-stripped scans, from the affine's scale."
     ),
     "surface": (
         "White and pial surfaces of spherical topology were reconstructed from the white matter of each "
-        "hemisphere, and thickness was measured as the mean of the shortest distances between them (Fischl and "
-        "Dale, 2000). Surfaces were registered to fsaverage by sulcal depth and curvature, and took its "
-        "Desikan (Desikan et al., 2006) and Destrieux (Destrieux et al., 2010) labels."
+        "hemisphere, and thickness was measured as the mean of the shortest distances between them (Fischl"
+        " and Dale, 2000). Surfaces were registered to fsaverage by sulcal depth and curvature, and took "
+        "its Desikan (Desikan et al., 2006) and Destrieux (Destrieux et al., 2010) labels."
     ),
 }
 
 CITATIONS = {
     "quasiraw": (
-        "Fisch L et al. (2024). deepbet: fast brain extraction of T1-weighted MRI using convolutional neural "
-        "networks. Computers in Biology and Medicine 179.",
-        "Tustison NJ et al. (2010). N4ITK: improved N3 bias correction. IEEE Transactions on Medical Imaging 29.",
-        "Fonov V et al. (2011). Unbiased average age-appropriate atlases for pediatric studies. NeuroImage 54.",
+        "Fisch L et al. (2024). deepbet: fast brain extraction of T1-weighted MRI using convolutional "
+        "neural networks. Computers in Biology and Medicine 179.",
+        "Tustison NJ et al. (2010). N4ITK: improved N3 bias correction. IEEE Transactions on Medical "
+        "Imaging 29.",
+        "Fonov V et al. (2011). Unbiased average age-appropriate atlases for pediatric studies. NeuroImage"
+        " 54.",
     ),
     "vbm": (
         "Vercauteren T et al. (2009). Diffeomorphic demons: efficient non-parametric image registration. "
@@ -62,9 +65,9 @@ CITATIONS = {
     "surface": (
         "Fischl B, Dale AM (2000). Measuring the thickness of the human cerebral cortex from magnetic "
         "resonance images. PNAS 97.",
-        "Desikan RS et al. (2006). An automated labeling system for subdividing the human cerebral cortex on "
-        "MRI scans into gyral based regions of interest. NeuroImage 31.",
-        "Destrieux C et al. (2010). Automatic parcellation of human cortical gyri and sulci using standard "
-        "anatomical nomenclature. NeuroImage 53.",
+        "Desikan RS et al. (2006). An automated labeling system for subdividing the human cerebral cortex "
+        "on MRI scans into gyral based regions of interest. NeuroImage 31.",
+        "Destrieux C et al. (2010). Automatic parcellation of human cortical gyri and sulci using standard"
+        " anatomical nomenclature. NeuroImage 53.",
     ),
 }

@@ -16,7 +16,8 @@ from brainprep.native.volume import Volume, resample_aligned
 from featurestore.errors import ScanError
 
 # Where on the scale a tissue's share climbs from 0 to 1. The flat stretches between keep noise in a pure
-# tissue from counting as another. Sulcal CSF is brighter than ventricular, and WM under cortex darker than deep.
+# tissue from counting as another. Sulcal CSF is brighter than ventricular, and WM under cortex darker than
+# deep.
 BRAIN_RAMP = (1.3, 1.9)
 WM_RAMP = (2.1, 2.8)
 WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 7.0, 15.0, 4.0  # over which each pure intensity is averaged

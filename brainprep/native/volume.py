@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from nibabel.affines import apply_affine, from_matvec
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
@@ -32,7 +33,7 @@ class Volume(NamedTuple):
 
     def crop(self, box: tuple[slice, ...]) -> "Volume":
         shift = from_matvec(np.eye(3), [side.start for side in box])
-        return Volume(self.data[(..., *box)].contiguous(), self.affine @ shift)
+        return Volume(self.data[..., box[0], box[1], box[2]].contiguous(), self.affine @ shift)
 
     def smooth(self, sigma_mm: float) -> "Volume":
         return self.like(gaussian(self.data, sigma_mm / self.grid.spacing_mm))
@@ -59,8 +60,9 @@ def respace(grid: Grid, spacing_mm: np.ndarray | float) -> Grid:
     )
 
 
-def box_grid(low_mm: np.ndarray, high_mm: np.ndarray, shape: tuple[int, ...]) -> Grid:
+def box_grid(corners_mm: ArrayLike, shape: tuple[int, ...]) -> Grid:
     """An RAS grid whose voxels fill the box between two corners."""
+    low_mm, high_mm = np.asarray(corners_mm, float)
     steps = (high_mm - low_mm) / shape
     return Grid(shape, from_matvec(np.diag(steps), low_mm + steps / 2))
 
@@ -105,7 +107,10 @@ def to_unit(grid: Grid) -> np.ndarray:
 
 
 def sample_unit(data: Tensor, unit: Tensor, *, nearest: bool = False, extend: bool = False) -> Tensor:
-    """Read `data` at points in the coordinates of `to_unit`. Outside it is zero, or with `extend` the edge."""
+    """Read `data` at points in the coordinates of `to_unit`.
+
+    Outside it is zero, or with `extend` the edge.
+    """
     # On a CPU, grid_sample runs one thread for each batch item, so the points are dealt into a batch.
     count = unit.numel() // 3
     parts = torch.get_num_threads()

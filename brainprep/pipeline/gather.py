@@ -19,7 +19,11 @@ from qc.cohort import assess_cohort
 Records = dict[str, dict[str, Record]]  # by scan, then by stream
 
 # The store's own columns. A participants table's column of such a name gets the prefix `participants_`.
-_OURS = r"(tiv|gmv|wmv|csfv|tiv_method|stripped|simulated|in_input|imported_from|best_run|duplicate_of|same_person_as|(status|reason|qc_pass)(_(quasiraw|vbm|surface))?)"
+_OURS = (
+    *("tiv", "gmv", "wmv", "csfv", "tiv_method", "stripped", "simulated", "in_input", "imported_from"),
+    *("person", "best_run", "duplicate_of", "same_person_as", "status", "reason", "qc_pass"),
+    *(f"{column}_{stream}" for column in ("status", "reason", "qc_pass") for stream in STREAMS),
+)
 
 
 def gather(plan: Plan) -> None:
@@ -27,8 +31,7 @@ def gather(plan: Plan) -> None:
     records = {scan_id: read_records(layout, scan) for scan_id, scan in plan.scans.items()}
     streams = list(STREAMS)[: max(map(len, records.values()))]
     people = pd.read_parquet(layout.participants)
-    clashes = people.columns[people.columns.str.fullmatch(_OURS) | (people.columns == "person")]
-    people = people.rename(columns={name: f"participants_{name}" for name in clashes})
+    people = people.rename(columns={name: f"participants_{name}" for name in _OURS})
     scans = people.join(pd.DataFrame([dict(_row(r, streams)) for r in records.values()], list(records)))
     metrics = [
         {k: v for r in found.values() for k, v in r.result.metrics.items()} for found in records.values()
@@ -89,4 +92,8 @@ def _values(layout: Layout, scan: Scan, record: Record, feature: str) -> np.ndar
     if feature in record.result.tables:
         return np.array(record.result.tables[feature], float)
     path = layout.derivative(scan, feature)
-    return np.load(path) if path.suffix == ".npy" else nib.Nifti1Image.load(path).get_fdata(dtype=np.float32)
+    return (
+        np.load(path)
+        if path.suffix == ".npy"
+        else nib.Nifti1Image.from_filename(path).get_fdata(dtype=np.float32)
+    )

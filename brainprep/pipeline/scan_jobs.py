@@ -72,7 +72,10 @@ def record_death(layout: Layout, scan: Scan, stream: str, exit_status: int) -> N
 
 
 def forget(layout: Layout, scan: Scan, stream: str) -> None:
-    """Delete a stream's results, and all that was made from them. Records go first, the last stream's first."""
+    """Delete a stream's results, and all that was made from them.
+
+    Records go first, the last stream's first.
+    """
     shutil.rmtree(layout.measures(scan.scan_id), ignore_errors=True)
     for name in reversed(list(STREAMS)[len(before(stream)) :]):
         for path in (

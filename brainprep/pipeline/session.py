@@ -25,13 +25,25 @@ from featurestore.files import atomic, write_text
 
 MOST_THREADS = 4  # a scan gains little from more
 
-_BIDS_IGNORE = (
-    "store/\nreports/\nmodels/\npredictions/\nlogs/\nratings.tsv\n*_status.json\n*_xfm.nii.gz\n*.gii\n*.npy\n"
+_NOT_BIDS = (
+    "store/",
+    "reports/",
+    "models/",
+    "predictions/",
+    "logs/",
+    "ratings.tsv",
+    "*_status.json",
+    "*_xfm.nii.gz",
+    "*.gii",
+    "*.npy",
 )
 
 
 class Session:
-    """Reading the input and the records changes no result, so a dry run stops there. `start` does the rest."""
+    """Reading the input and the records changes no result, so a dry run stops there.
+
+    `start` does the rest.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, self.layout = config, Layout(config.output)
@@ -44,9 +56,10 @@ class Session:
 
     def announce(self) -> None:
         waiting = len(self.plan.scan_jobs[MEASURE])
+        scans = counted(len(self.plan.scans), "simulated scan" if self.plan.simulated else "scan")
         print(
             f"Engine: {self.config.engine}. Streams: {', '.join(self.config.streams)}. "
-            f"{counted(len(self.plan.scans), 'simulated scan' if self.plan.simulated else 'scan')}, {waiting:,} to process.",
+            f"{scans}, {waiting:,} to process.",
             *problem_lines([p for p in self.cohort.problems if p.severity != "note"], 5),
             sep="\n", file=sys.stderr, flush=True,
         )  # fmt: skip
@@ -70,7 +83,7 @@ class Session:
             "GeneratedBy": [{"Name": "brainprep", "Version": version("brainprep")}],
         }
         write_text(self.layout.root / "dataset_description.json", json.dumps(description, indent=1) + "\n")
-        write_text(self.layout.root / ".bidsignore", _BIDS_IGNORE)
+        write_text(self.layout.root / ".bidsignore", "\n".join(_NOT_BIDS) + "\n")
         for step in self.plan.cohort_jobs:
             self.layout.stamp(step).unlink(missing_ok=True)
         for scan_id, stream in self._outdated.items():
@@ -123,7 +136,10 @@ def _session(settings: str) -> Session:
 
 
 def marker(plan: Plan, step: str, name: str) -> str:
-    """An empty file that tells Snakemake a job has ended. What was done is in the records, which outlive it."""
+    """An empty file that tells Snakemake a job has ended.
+
+    What was done is in the records, which outlive it.
+    """
     return f"{PRIVATE}/markers/{plan.token}/{step}/{name}"
 
 

@@ -1,8 +1,15 @@
 """A simulated cortex of known thickness: a folded ball of white matter under an even coat of grey."""
 
 import numpy as np
+import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
+
+from brainprep.native.surface.filling import solid
+from brainprep.native.surface.measures import thickness
+from brainprep.native.surface.placement import place_pial
+from brainprep.native.surface.stream import white_surface
+from brainprep.native.volume import Volume, resample_aligned, respace
 
 RADIUS_MM, FOLD_MM = 27.0, 3.0
 BLUR_MM = 0.4  # of the scanner, besides the voxel's own width
@@ -24,6 +31,18 @@ def cortex_phantom(
     scale = 1 + sum(np.clip(0.5 + (edge - height) / voxel_mm, 0, 1) for edge in (0, thickness_mm))
     return (ndimage.gaussian_filter(scale, BLUR_MM / voxel_mm) + rng.normal(0, noise, height.shape)).astype(
         np.float32
+    )
+
+
+def measured_thickness(thickness_mm: float, voxel_mm: float = 1.0) -> float:
+    """What the surface stream finds in a phantom, after resampling it to 1 mm as the VBM stream would."""
+    phantom = Volume(torch.as_tensor(cortex_phantom(thickness_mm, voxel_mm)), np.diag([voxel_mm] * 3 + [1]))
+    phantom = resample_aligned(phantom, respace(phantom.grid, 1.0), cubic=True)
+    everywhere = torch.ones_like(phantom.data, dtype=torch.bool)
+    filled = solid(phantom, everywhere, ~everywhere)
+    mesh, white = white_surface(filled)
+    return float(
+        thickness(mesh, white, place_pial(mesh, white, filled.scale, np.ones(mesh.size, bool))).mean()
     )
 
 

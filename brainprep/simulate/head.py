@@ -1,4 +1,6 @@
-"""A simulated T1-weighted head with known tissues: the template's brain, reshaped, in layers of skull and scalp."""
+"""A simulated T1-weighted head with known tissues: the template's brain, reshaped, in layers of skull and
+scalp.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -15,10 +17,11 @@ from brainprep.native.template import template
 from brainprep.native.volume import Volume, box_grid, grid_points, resample, resample_aligned, respace, sample
 
 FIELD_OF_VIEW_MM = np.array([[-96.0, -130.0, -104.0], [96.0, 102.0, 104.0]])
-GRID = box_grid(*FIELD_OF_VIEW_MM, (192, 232, 208))
+GRID = box_grid(FIELD_OF_VIEW_MM, (192, 232, 208))
 SIGNAL = {"csf": 0.25, "gm": 0.62, "wm": 1.0}
 # Outward from the cavity: how far each layer reaches, in mm, and its signal low on the head and on the vault.
-# Low down the bone is one thin plate under muscle; on the vault it is two plates round marrow. Then fat, and skin.
+# Low down the bone is one thin plate under muscle; on the vault it is two plates round marrow. Then fat,
+# and skin.
 LAYERS = ((2.0, 0.04, 0.04), (4.6, 0.55, 0.6), (6.4, 0.55, 0.04), (10.0, 1.3, 1.3), (12.0, 0.6, 0.6))
 YOUNG_AGE = 20.0
 THINNING_MM_A_YEAR = 0.008
@@ -108,8 +111,10 @@ def _random_field(chance: torch.Generator, channels: int, sigma_mm: float) -> Te
 
 @cache
 def _distances() -> tuple[Volume, Volume]:
-    """Signed distances in template space, negative inside: to the cavity and the neck; to the brain and its WM."""
-    coarse = box_grid(*(FIELD_OF_VIEW_MM * 1.2), (115, 139, 125))
+    """Signed distances in template space, negative inside: to the cavity and the neck; to the brain and
+    its WM.
+    """
+    coarse = box_grid(FIELD_OF_VIEW_MM * 1.2, (115, 139, 125))
     cavity = (resample(template("mask").smooth(2.0), coarse).data > 0.2).cpu().numpy()
     outside, inside = (ndimage.distance_transform_edt(part, coarse.spacing_mm) for part in (~cavity, cavity))
     to_cavity = gaussian(torch.as_tensor(np.where(cavity, 1 - inside, outside - 1)), 1.0)

@@ -41,9 +41,9 @@ def prepare_templates() -> Path:
 
 
 def _volume_arrays(source: Path) -> dict[str, np.ndarray]:
-    brain = nib.Nifti1Image.load(source / "Template_05mm_bet.nii.gz")
-    tissues = nib.Nifti1Image.load(source / "Template_4_GS.nii.gz")
-    atlas = nib.Nifti1Image.load(source / "Neuromorphometrics.nii.gz")
+    brain = nib.Nifti1Image.from_filename(source / "Template_05mm_bet.nii.gz")
+    tissues = nib.Nifti1Image.from_filename(source / "Template_4_GS.nii.gz")
+    atlas = nib.Nifti1Image.from_filename(source / "Neuromorphometrics.nii.gz")
     sharp = brain.get_fdata(dtype=np.float32)
     fractions = tissues.get_fdata(dtype=np.float32)
     ids = atlas.get_fdata().round().astype(np.uint8)

@@ -1,4 +1,6 @@
-"""The masks, templates and atlases that a store keeps beside each feature, so that a copy of it is complete."""
+"""The masks, templates and atlases that a store keeps beside each feature, so that a copy of it is
+complete.
+"""
 
 from typing import Any
 
@@ -31,7 +33,10 @@ def resources_of(feature: str) -> dict[str, Any]:
 
 
 def _mesh(side: str, winding: slice) -> GiftiImage:
-    """The inflated cortex in xhemi's vertex order. The right one is a mirror image, so its faces turn round."""
+    """The inflated cortex in xhemi's vertex order.
+
+    The right one is a mirror image, so its faces turn round.
+    """
     points = GiftiDataArray(template_array(f"{side}.xhemi_shape"), "pointset")
     return GiftiImage(darrays=[points, GiftiDataArray(template_array("xhemi_faces")[:, winding], "triangle")])
 

@@ -10,7 +10,9 @@ CELL_MM = 1.5
 
 @kernel
 def _binned(points: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
-    """Points sorted into cubic cells: each point's cell, each cell's start in the order, the order, and strides."""
+    """Points sorted into cubic cells: each point's cell, each cell's start in the order, the order, and
+    strides.
+    """
     index = np.empty(points.shape, np.int64)
     for axis in range(3):
         index[:, axis] = (points[:, axis] - points[:, axis].min()) / cell + 1
@@ -126,5 +128,5 @@ def untangle(mesh: Mesh, vertices: np.ndarray, safe: np.ndarray | None = None) -
             vertices[tangled] = mesh.smooth(vertices, rate=0.5)[tangled]
         if safe is not None:
             vertices[tangled] += (0.03 if attempt < 8 else 0.15) * (safe - vertices)[tangled]
-        suspects = tangled[mesh.faces].any(1)
+        suspects[:] = tangled[mesh.faces].any(1)
     return vertices

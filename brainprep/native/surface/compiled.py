@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import numba
 
@@ -13,8 +13,6 @@ _WRITABLE = os.access(cache_root(), os.W_OK)
 if _WRITABLE:
     numba.config.CACHE_DIR = str(cache_root() / "kernels")  # type: ignore[attr-defined]
 
-Function = TypeVar("Function", bound=Callable)
 
-
-def kernel(function: Function) -> Function:
-    return numba.njit(cache=_WRITABLE, nogil=True, error_model="numpy")(function)  # type: ignore[return-value]
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    return numba.njit(cache=_WRITABLE, nogil=True, error_model="numpy")(function)

@@ -40,7 +40,7 @@ def fill_hemisphere(scale: Volume, atlas: Volume, *, left: bool) -> Filled:
     box = bounding_box(own, 4)
     scale, ids, own, side = scale.crop(box), atlas.data[box], own[box], side[box]
     foreign = (side < 0) | among(ids, *_HINDBRAIN, "3thVen")
-    # Where a ventricle is larger than the atlas made it, dark voxels beside it in white matter are ventricle too.
+    # A ventricle may be larger than the atlas made it, and deep white matter may hold lesions.
     filling = among(ids, *_FILLED) & own
     white = among(ids, "CbrWM") & own
     filling |= dilate(filling, 2) & white & ~dilate(own & (ids >= 100), 1)

@@ -31,7 +31,7 @@ STAGES = (Stage(8, 0, 40, 14, 15), Stage(4, 0.4, 20, 9, 15), Stage(2, 0.6, 12, 6
 
 
 def _cube(size: int) -> Grid:
-    return box_grid(np.full(3, -1.1 * RADIUS_MM), np.full(3, 1.1 * RADIUS_MM), (size,) * 3)
+    return box_grid([np.full(3, -1.1 * RADIUS_MM), np.full(3, 1.1 * RADIUS_MM)], (size,) * 3)
 
 
 def _pooled(grid: Grid, points: Tensor, values: Tensor, sigma_mm: float) -> Volume:

@@ -15,7 +15,10 @@ class Inflation(NamedTuple):
 
 
 def inflate(mesh: Mesh, white: np.ndarray) -> Inflation:
-    """Smooth at constant area. Sulcal depth is the sum of the moves along the normal (Fischl et al., 1999)."""
+    """Smooth at constant area.
+
+    Sulcal depth is the sum of the moves along the normal (Fischl et al., 1999).
+    """
     area, centre = mesh.face_areas(white).sum(), white.mean(0)
     vertices, sulc = white - centre, np.zeros(mesh.size, np.float32)
     for step in range(STEPS):

@@ -16,7 +16,9 @@ def thickness(mesh: Mesh, white: np.ndarray, pial: np.ndarray) -> np.ndarray:
 
 @kernel
 def _nearest(one: np.ndarray, other: np.ndarray, starts: np.ndarray, rings: np.ndarray) -> np.ndarray:
-    """Walk downhill over `other` from each vertex's twin, which keeps the search on its own side of a gyrus."""
+    """Walk downhill over `other` from each vertex's twin, which keeps the search on its own side of a
+    gyrus.
+    """
     distances = np.empty(len(one), np.float32)
     for v in range(len(one)):
         best, at, before = np.inf, v, -1
@@ -70,7 +72,7 @@ def _quadrics(
                 m33 + bb * bb,
             )
             h1, h2, h3 = h1 + aa * height, h2 + ab * height, h3 + bb * height
-        m11, m22, m33 = m11 + 1e-3, 4 * m13 + 1e-3, m33 + 1e-3
+        m11, m22, m33 = m11 + 1e-4, 4 * m13 + 1e-4, m33 + 1e-4
         c11, c12, c13 = m22 * m33 - m23 * m23, m13 * m23 - m12 * m33, m12 * m23 - m13 * m22
         c22, c23, c33 = m11 * m33 - m13 * m13, m12 * m13 - m11 * m23, m11 * m22 - m12 * m12
         determinant = m11 * c11 + m12 * c12 + m13 * c13

@@ -56,7 +56,9 @@ def _relax(
 def _spread(
     sphere: np.ndarray, faces: np.ndarray, ease: np.ndarray, loose: np.ndarray, passes: int, momentum: float
 ) -> np.ndarray:
-    """Move `loose` vertices to the weighted centroid of their faces; a face pulls by its area times its `ease`."""
+    """Move `loose` vertices to the weighted centroid of their faces; a face pulls by its area times its
+    `ease`.
+    """
     sums, before = np.zeros_like(sphere), sphere.copy()
     for done in range(passes):
         for f in range(len(faces)):

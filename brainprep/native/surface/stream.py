@@ -28,7 +28,10 @@ CURV_PASSES = 10  # FreeSurfer's smoothing of ?h.curv
 
 
 class Hemisphere(NamedTuple):
-    """Surfaces are in the scan's world coordinates. Labels count from 1 in OpenBHB's order; 0 is the medial wall."""
+    """Surfaces are in the scan's world coordinates.
+
+    Labels count from 1 in OpenBHB's order; 0 is the medial wall.
+    """
 
     mesh: Mesh
     white: np.ndarray

@@ -37,14 +37,20 @@ def euler_number(mask: np.ndarray) -> int:
 
 
 def solid_mask(margin: np.ndarray) -> np.ndarray:
-    """The largest piece with a positive margin, without cavities. Contacts by an edge or a corner are bridged."""
+    """The largest piece with a positive margin, without cavities.
+
+    Contacts by an edge or a corner are bridged.
+    """
     mask = np.ascontiguousarray(margin > 0).view(np.uint8)
     _bridge(mask.ravel(), margin.ravel(), mask.shape[1] * mask.shape[2], mask.shape[2], _CRITICAL)
     return fill_holes(largest_part(torch.as_tensor(mask.view(bool)))).cpu().numpy()
 
 
 def as_ball(margin: np.ndarray) -> np.ndarray:
-    """`margin`, from -1 to 1, says how surely each voxel is outside or inside. It is negative near the grid's edges."""
+    """`margin`, from -1 to 1, says how surely each voxel is outside or inside.
+
+    It is negative near the grid's edges.
+    """
     margin = margin.copy()
     for inside, limit in REPAIRS:
         mask = solid_mask(margin)
@@ -133,14 +139,17 @@ def _is_simple(region: np.ndarray, v: int, around: np.ndarray) -> bool:
     """Whether adding the voxel leaves the region's topology as it is (Bertrand and Malandain, 1994)."""
     block = 0
     for bit in range(27):
-        block |= np.int64(region[v + around[bit]]) << bit
+        block |= int(region[v + around[bit]]) << bit
     faces, faces_and_edges = 0o020252020, 0o272757272
     return _connected(block, block, True) and _connected(~block & faces, ~block & faces_and_edges, False)
 
 
 @kernel
 def _grow(region: np.ndarray, priority: np.ndarray, dx: int, dy: int) -> None:
-    """Add voxels, highest priority first, from one first-in first-out queue a level. Priority 0 never joins."""
+    """Add voxels, highest priority first, from one first-in first-out queue a level.
+
+    Priority 0 never joins.
+    """
     around = np.array([i * dx + j * dy + k for i in (-1, 0, 1) for j in (-1, 0, 1) for k in (-1, 0, 1)])
     first, last = np.full(LEVELS, -1, np.int32), np.full(LEVELS, -1, np.int32)
     following = np.full(len(region), -1, np.int32)

@@ -1,0 +1,40 @@
+"""Both hemispheres of a 1 mm head on 2 cores, beside the cat-surf chain. Takes about 10 minutes."""
+
+import shutil
+import sys
+
+from benchmarks.harness import Scorecard, cost_of
+from benchmarks.runs import WORK, as_nifti, derivative, input_folder, real_scan, run_command, run_peer
+from brainprep.native import files
+from brainprep.native.surface.filling import fill_hemisphere
+from brainprep.native.volume import relabel_aligned, resample_aligned, respace
+
+
+def main() -> None:
+    card, work = Scorecard(), WORK / "surface-speed"
+    shutil.rmtree(work, ignore_errors=True)
+    scans, output = input_folder(work / "input", {"aomic": as_nifti(real_scan("aomic"))}), work / "output"
+    cost_of(
+        [*run_command(scans, work / "warm-up", "surface"), "--cores", 2], stdout=sys.stderr
+    )  # compiles the kernels
+    volumes = cost_of([*run_command(scans, output, "vbm"), "--cores", 2], stdout=sys.stderr)
+    ours = cost_of([*run_command(scans, output, "surface"), "--cores", 2], stdout=sys.stderr)
+    card.note("brainprep run, quasi-raw and VBM: seconds", volumes.seconds)
+    card.note("brainprep run, then surfaces, with QC, store and report: seconds", ours.seconds)
+
+    # The peer starts from the same clean, filled hemispheres as we do, and is not charged for them.
+    scale = files.load(derivative(output, "aomic", "scale"))
+    atlas = relabel_aligned(files.load(derivative(output, "aomic", "atlas")), scale.grid)
+    for side in "LR":
+        half = fill_hemisphere(scale, atlas, left=side == "L").scale
+        half = resample_aligned(half, respace(half.grid, 0.5))
+        files.save(half.like(half.data.clamp(1, 3)), work / f"{side}.nii")
+    peer = run_peer("cat_surf_chain.py", [[work / f"{side}.nii"] for side in "LR"], processes=2, threads=1)
+    card.note("cat-surf chain, a process a hemisphere: seconds", peer.seconds)
+    card.target("Times faster than the cat-surf chain", peer.seconds / ours.seconds, ">=", 5)
+    card.target("Peak memory, GB", ours.peak_gb, "<", 4)
+    card.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from brainprep.native import tissues
+from brainprep.native.denoise import denoise, noise_level
+from brainprep.native.filters import gaussian
+from brainprep.native.n4 import log_bias_field
+from brainprep.native.volume import Volume, box_grid, grid_points
+from featurestore.errors import ScanError
+
+GRID = box_grid([np.full(3, -84.0), np.full(3, 84.0)], (56,) * 3)
+POINTS = grid_points(GRID)
+BALL = POINTS.norm(dim=-1) < 75
+
+
+def noise(seed):
+    return torch.randn(GRID.shape, generator=torch.Generator().manual_seed(seed))
+
+
+def two_tissues():
+    return torch.where(gaussian(noise(0), 1.5) > 0, 100.0, 60.0)
+
+
+def test_n4_recovers_a_known_field():
+    true = 0.25 * POINTS[..., 0] / 75 - 0.2 * (POINTS[..., 2] / 75) ** 2
+    found = log_bias_field(Volume((two_tissues() + 2 * noise(1)) * true.exp(), GRID.affine), BALL)
+    assert (found.data - true)[BALL].std() < 0.1 * true[BALL].std()
+
+
+def test_n4_invents_no_field():
+    assert log_bias_field(Volume(two_tissues() + 2 * noise(1), GRID.affine), BALL).data[BALL].std() < 0.005
+
+
+def test_noise_is_measured_and_lessened_without_blurring_edges():
+    clean = torch.where(POINTS[..., 0] > 0, 100.0, 60.0)
+    noisy = clean + 4 * noise(2)
+    assert noise_level(noisy, BALL) == pytest.approx(4, rel=0.05)
+    error = denoise(noisy, BALL) - clean
+    assert error.std() < 2
+    assert error[27:29].mean((1, 2)).abs().max() < 1
+
+
+@given(st.lists(st.floats(0, 4), min_size=1))
+def test_fractions_share_out_a_voxel(places):
+    gm, wm = tissues.fractions(torch.tensor(places))
+    assert ((gm >= 0) & (wm >= 0) & (gm + wm <= 1 + 1e-6)).all()
+
+
+def test_pure_tissues_are_pure():
+    scale = tissues.tissue_scale(torch.tensor([20.0, 70, 90]), tissues.Levels(*torch.tensor([20.0, 70, 90])))
+    assert tissues.fractions(scale).tolist() == [[0, 1, 0], [0, 0, 1]]
+
+
+def test_a_flat_image_is_refused():
+    with pytest.raises(ScanError, match="three tissues"):
+        tissues.global_levels(torch.ones(1000))

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from featurestore import Store
+
+
+class Study:
+    """Tiny scans, an output folder, and `brainprep run` between them with a stand-in for the engine."""
+
+    def __init__(self, folder):
+        self.folder, self.input, self.output = folder, folder / "raw {x} é's", folder / "out {y} $HOME"
+        self.input.mkdir()
+        self.settings = folder / "settings.yaml"
+        self.settings.write_text("streams: vbm\nexperiments: []\n")
+        self.env = os.environ | {
+            "PYTHONPATH": str(Path(__file__).parent / "quick_engine"),
+            "QUICK_ENGINE_CALLS": str(folder / "calls"),
+        }
+
+    def add(self, name, level):
+        data = level + np.random.default_rng(0).normal(0, 5, (20, 22, 18)).astype(np.float32)
+        nib.Nifti1Image(data, np.diag([8.0, 8, 8, 1])).to_filename(self.scan(name))
+
+    def scan(self, name):
+        return self.input / f"sub-{name}_T1w.nii.gz"
+
+    def command(self, *more):
+        return [
+            sys.executable,
+            "-m",
+            "brainprep",
+            "run",
+            self.input,
+            self.output,
+            "--config",
+            self.settings,
+            *more,
+        ]
+
+    def run(self, *more, status=0, **env):
+        done = subprocess.run(self.command(*more), env=self.env | env, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def calls(self):
+        """The engine's calls since this was last asked."""
+        path = self.folder / "calls"
+        lines = path.read_text().splitlines() if path.exists() else []
+        path.unlink(missing_ok=True)
+        return sorted(lines)
+
+    def store(self):
+        return Store(self.output, include="all")
+
+    def levels(self):
+        return self.store().table("vbm_roi", tiv="raw").iloc[:, 0].dropna().to_dict()
+
+
+@pytest.fixture
+def study(tmp_path, templates):
+    study = Study(tmp_path)
+    study.add("a", 40)
+    study.add("b", 50)
+    return study

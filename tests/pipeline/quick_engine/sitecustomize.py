@@ -1,0 +1,43 @@
+"""A stand-in for the native engine's jobs, so that tests of the workflow take seconds.
+
+With this folder on PYTHONPATH, each job writes small real files whose values follow its input, and notes
+its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process.
+"""
+
+import os
+import signal
+import sys
+import types
+
+
+def _job(stream):
+    def job(source, path, _earlier):
+        import nibabel as nib
+        import numpy as np
+
+        from brainprep.cohort.images import read_scan
+        from brainprep.pipeline.records import Result
+        from brainprep.pipeline.streams import STREAMS
+        from featurestore.files import atomic
+        from featurestore.grids import QUASIRAW_GRID, VBM_GRID
+
+        name = source.name.split("_")[0]
+        with open(os.environ["QUICK_ENGINE_CALLS"], "a") as calls:  # noqa: PTH123
+            print(stream, name, file=calls)
+        if name == os.environ.get("QUICK_ENGINE_KILLS"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        scan = read_scan(source)
+        level = round(float(scan.data.mean()))
+        for role in STREAMS[stream].roles:
+            grid = {"quasiraw": QUASIRAW_GRID, "vbm": VBM_GRID}.get(role)
+            data = np.full(grid.shape, level, np.uint8) if grid else np.ones(scan.data.shape, np.uint8)
+            with atomic(path(role)) as partial:
+                nib.Nifti1Image(data, grid.affine if grid else scan.affine).to_filename(partial)
+        if stream == "quasiraw":
+            return Result(to_template=np.eye(4).tolist(), notes=scan.repairs)
+        return Result(tables={"vbm_roi": [level] * 284}, columns={"tiv": 1500.0, "gmv": 650.0, "wmv": 500.0})
+
+    return job
+
+
+sys.modules["brainprep.native.jobs"] = types.SimpleNamespace(JOBS={s: _job(s) for s in ("quasiraw", "vbm")})

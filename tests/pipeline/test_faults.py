@@ -1,0 +1,91 @@
+"""Whatever stops a run, the same command finishes it."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from filelock import FileLock
+
+from featurestore import digest
+
+
+def results(output):
+    files = (path for path in output.glob("sub-*/anat/*") if path.suffix != ".json")
+    return digest(output), {path.name: path.read_bytes() for path in files}
+
+
+def interrupt(study, seconds, how):
+    """Signal the whole run, as a terminal or a dying machine would."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    run = subprocess.Popen(study.command(), env=study.env, start_new_session=True, **quiet)
+    time.sleep(seconds)
+    jobs = psutil.Process(run.pid).children(recursive=True)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(run.pid, how)
+    run.wait(120)
+    psutil.wait_procs(jobs, 60)
+
+
+@pytest.mark.parametrize("moments", [2, pytest.param(12, marks=pytest.mark.full)])
+def test_an_interrupted_run_ends_with_the_same_bytes(study, moments):
+    start = time.monotonic()
+    study.run()
+    duration, undisturbed, rng = time.monotonic() - start, results(study.output), random.Random(0)
+    for moment in range(moments):
+        study.output = study.folder / f"interrupted-{moment}"
+        interrupt(
+            study,
+            duration * (moment + rng.uniform(0.4, 0.9)) / moments,
+            (signal.SIGKILL, signal.SIGINT)[moment % 2],
+        )
+        study.run()
+        assert results(study.output) == undisturbed
+
+
+def test_a_killed_job_is_a_row_and_is_tried_again(study):
+    assert "lack of memory" in study.run(status=3, QUICK_ENGINE_KILLS="sub-a")
+    assert study.levels() == {"sub-b": 50}
+    study.run()
+    assert study.levels() == {"sub-a": 40, "sub-b": 50}
+
+
+def test_a_full_disk_is_not_blamed_on_the_scan(study):
+    small_files = ["prlimit", "--fsize=20000", *study.command()]
+    assert subprocess.run(small_files, env=study.env, capture_output=True).returncode in (1, 3)
+    study.run()
+    assert study.levels() == {"sub-a": 40, "sub-b": 50}
+
+
+def test_a_second_run_on_a_live_folder_is_refused(study):
+    with FileLock(study.output / ".brainprep/lock"):
+        assert "Another run" in study.run(status=2)
+
+
+def test_a_run_needs_no_home_and_no_package_index(study, templates):
+    unusable = study.settings / "not a folder"
+    env = {"HOME": str(unusable), "XDG_CACHE_HOME": str(unusable), "PIP_NO_INDEX": "1"}
+    study.run(BRAINPREP_CACHE=str(templates.parent), **env)
+    assert sorted(path.name for path in study.input.iterdir()) == ["sub-a_T1w.nii.gz", "sub-b_T1w.nii.gz"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--streams", "vmb"], "Did you mean 'vbm'"),
+        (["--engine", "reference"], "no reference engine"),
+        (["--participant-label", "z"], "sub-z"),
+    ],
+)
+def test_a_wrong_call_starts_nothing(study, arguments, message):
+    assert message in study.run(*arguments, status=2)
+    assert not study.output.exists()
+
+
+def test_the_input_is_never_the_output(study):
+    study.output = study.input
+    assert "same folder" in study.run(status=2)
