@@ -1,10 +1,11 @@
 """`brainprep run`: the workflow, through Snakemake in this process."""
 
+import io
 import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stderr
 from pathlib import Path
 
 import psutil
@@ -23,6 +24,7 @@ _PACKAGE = Path(__file__).parents[1]
 # The wheel carries the workflow inside the package; a clone has it beside the package.
 WORKFLOW = next(folder for folder in (_PACKAGE / "workflow", _PACKAGE.parent / "workflow") if folder.exists())
 SOME_FAILED = 3
+MEMORY_SHARE = 0.9  # of the machine's, for all jobs together
 
 
 def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
@@ -31,33 +33,34 @@ def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
     if not session.plan.cohort_jobs and not arguments:
         print("Nothing to do.", file=sys.stderr)
         return summarise(session.plan)
-    from snakemake.cli import args_to_api, parse_args
+    from snakemake.cli import args_to_api, get_argument_parser, parse_args
 
-    settings = session.layout.private / "config.json"
-    ours = ["--snakefile", str(WORKFLOW / "Snakefile"), "--configfile", str(settings)]
-    parser, options = parse_args(
-        [
-            "--workflow-profile",
-            str(WORKFLOW / "profiles/default"),
-            *arguments,
-            *ours,
-            *(["--cores", str(cores)] if cores else []),
-        ]
-    )
-    if options.config or options.directory:
+    theirs = get_argument_parser().parse_args(arguments)
+    if theirs.config or theirs.configfile or theirs.directory:
         raise UsageError(
-            "Snakemake's --config and --directory do not go with `brainprep run`.", "Use --config FILE."
+            "Snakemake's --config, --configfile and --directory are set by `brainprep run`.",
+            "Put --config FILE before the --.",
         )
-    dry = options.dryrun or options.executor == "dryrun"
+    dry = theirs.dryrun or theirs.executor == "dryrun"
     if not dry:
         session.fetch_templates()
-        options.quiet = options.quiet or parse_args(["--quiet", "all"])[1].quiet
-    if options.executor in (None, "local") and not options.resources:
-        options.resources = parse_args(
-            ["--resources", f"mem_mb={psutil.virtual_memory().total * 9 // 10**7}"]
-        )[1].resources
+    settings = session.layout.private / "config.json"
     write_text(settings, config.model_dump_json())
-    options.directory = config.output
+    ours: list[object] = [
+        "--snakefile",
+        WORKFLOW / "Snakefile",
+        "--configfile",
+        settings,
+        "--directory",
+        config.output,
+    ]
+    ours += [] if theirs.workflow_profile else ["--workflow-profile", WORKFLOW / "profiles/default"]
+    ours += ["--cores", cores] if cores else []
+    ours += [] if dry or theirs.quiet else ["--quiet", "all"]
+    if not (theirs.executor or theirs.profile or theirs.resources):
+        ours += ["--resources", f"mem_mb={MEMORY_SHARE * psutil.virtual_memory().total / 1e6:.0f}"]
+    with redirect_stderr(io.StringIO()):  # it announces the profile
+        parser, options = parse_args([*arguments, *map(str, ours)])
     # Snakemake keeps a cache under the home folder, which may be read-only.
     os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=str(session.layout.private / "cache"))
     with nullcontext() if dry or not session.plan.cohort_jobs else show_progress(session.plan):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from brainprep.cohort.summary import counted
 from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.plan import Plan
+from brainprep.pipeline.plan import MEASURE, STORE, Plan
 from brainprep.pipeline.records import read_records
 from featurestore.errors import UsageError
+from qc.files import MEASURES
 
 _WORDS = {"ok": "done", "failed": "failed", "skipped": "skipped", "waiting": "waiting"}
 
@@ -54,4 +55,8 @@ def status_of(plan: Plan) -> Status:
                 status.failures.setdefault(scan_id, f"{stream}: {record.reason}")
             elif record and record.status == "skipped":
                 status.skips[str(record.reason)] += 1
+        if STORE not in status.unfinished and not (plan.layout.measures(scan_id) / MEASURES).exists():
+            status.failures.setdefault(
+                scan_id, f"QC could not measure it: see {plan.layout.log(MEASURE, scan_id)}"
+            )
     return status

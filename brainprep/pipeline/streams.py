@@ -20,15 +20,15 @@ class Stream(NamedTuple):
 
 
 STREAMS = {
-    "quasiraw": Stream(("quasiraw",), ("mask", "corrected", "quasiraw"), 8, 48, 9, 2000, float("inf")),
+    "quasiraw": Stream(("quasiraw",), ("mask", "corrected", "quasiraw"), 8, 44, 9, 2000, float("inf")),
     "vbm": Stream(
-        ("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm"), 9, 18, 7, 2000, float("inf")
+        ("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm"), 9, 16, 7, 2000, float("inf")
     ),
     "surface": Stream(
         ("xhemi", "desikan_roi", "destrieux_roi"),
         ("white_L", "white_R", "pial_L", "pial_R", "maps_L", "maps_R", "xhemi"),
         28,
-        36,
+        40,
         9,
         1500,
         1.5,
