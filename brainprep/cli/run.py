@@ -33,8 +33,9 @@ def run(
     """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
     from itertools import takewhile
 
-    from brainprep.config import parse_config, read_settings
+    from brainprep.config import parse_config
     from brainprep.pipeline.launch import launch
+    from brainprep.settings import read_settings
 
     arguments = snakemake or []
     if participant_label:  # BIDS apps take `--participant-label 01 02 03`

@@ -4,10 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-from pydantic import ValidationError
-
 from brainprep.learn.experiment import Experiment
+from brainprep.settings import checked, read_settings
 from featurestore.errors import UsageError, suggest
 
 
@@ -32,27 +30,14 @@ def declared(config: Path | None, options: dict[str, Any]) -> list[Experiment]:
 
 def validated(settings: dict[str, Any]) -> Experiment:
     """An experiment without a name is named for its target, features and model."""
-    try:
-        experiment = Experiment.model_validate({"name": "unnamed"} | settings)
-    except ValidationError as error:
-        problems = [
-            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ").replace(
-                "Value error, ", ""
-            )
-            for problem in error.errors()
-        ]
-        raise UsageError(f"The experiment is not valid. {'; '.join(problems)}") from None
+    experiment = checked(Experiment, {"name": "unnamed"} | settings)
     words = [experiment.target, *experiment.features, experiment.model.rpartition(":")[2]]
     usual = "-".join(re.findall(r"\w+", " ".join(words), re.ASCII))
     return experiment if "name" in settings else experiment.model_copy(update={"name": usual})
 
 
 def _read(config: Path) -> list[dict[str, Any]]:
-    try:
-        content = yaml.safe_load(config.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UsageError(f"{config} cannot be read: {error}") from error
-    entries = content.get("experiments") if isinstance(content, dict) else None
+    entries = read_settings(config).get("experiments")
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise UsageError(f"{config} needs a list of settings under `experiments:`.")
     return entries

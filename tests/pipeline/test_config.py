@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from brainprep.config import parse_config, read_settings
+from brainprep.config import parse_config
+from brainprep.settings import read_settings
 from featurestore.errors import UsageError
 
 PLACES = {"input": "in", "output": "out"}

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy \
+	surface_resolution workflow_scale cohort store learn learn_speed \
+	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
+	"quality damage build/benchmarks/quality-damage"
+
+.PHONY: demo test test-full lint benchmarks lock
+
+demo: .venv/.product demo/input/dataset_description.json
+	$(BIN)/brainprep run demo/input demo/output
+
+demo/input/dataset_description.json: | .venv/.product
+	rm -rf demo/input
+	$(BIN)/brainprep simulate demo/input
+
+test: .venv/.dev
+	$(BIN)/pytest -m "not full"
+
+test-full: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.benchmarks .venv-peer/.ready
+	status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+# Pins what is installed here. It is a constraints file, so each platform takes only what it needs.
+lock: .venv/.dev .venv/.benchmarks
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip | sed 's/+cpu$$//' > requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@ .venv/.product
+
+.venv-peer/.ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet --requirement $<
+	touch $@
