@@ -14,7 +14,9 @@ SEARCH_MM = 8.0
 ITERATIONS = 30
 CONVERGED_MM = 0.02  # of movement at the brain's edge
 BRAIN_RADIUS_MM = 80.0
-TRUSTED_CORRELATION = 0.9  # at 8 mm; a poorer fit from the header's pose starts a search over all poses
+# At 8 mm, right poses reach 0.96 and wrong ones 0.91. A poorer fit from the header starts a search of all
+# poses.
+TRUSTED_CORRELATION = 0.955
 SCALE_RANGE = (0.55, 1.35)  # of the template, for each axis: from an infant's brain to the largest adult's
 
 
