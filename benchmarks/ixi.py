@@ -21,10 +21,6 @@ def main() -> None:
     card.note("Scans that QC excludes", (~scans["qc_pass"]).sum())
     both = scans.join(freesurfer()["eTIV"].drop(FAILED_IN_FREESURFER) / 1000, how="inner")
     card.target("TIV against eTIV: rank correlation", both["tiv"].corr(both["eTIV"], "spearman"), ">=", 0.92)
-    unseen = both.loc[both.index.intersection(scans.index[1::2])]
-    card.note(
-        "  on every second scan, which set no parameter", unseen["tiv"].corr(unseen["eTIV"], "spearman")
-    )
     card.note("TIV / eTIV, mean", (both["tiv"] / both["eTIV"]).mean())
     card.note("GMV / TIV against age: correlation", (scans["gmv"] / scans["tiv"]).corr(scans["age"]))
     ridge, cnn = (

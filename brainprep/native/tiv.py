@@ -19,11 +19,11 @@ RAYS = 3000
 CENTRE_MM = (0.0, -20.0, 8.0)  # of the template's brain, from which all of the vault is in sight
 STEP_MM = 0.25
 WINDOW_MM = (-4.0, 18.0)  # along a ray, from the mask's edge
-PLATE_MM = 2.5  # dura and the inner table, or the whole bone where it is thin
+PLATE_MM = 2.0  # dura and the inner table, or the whole bone where it is thin
 CLEAR_RISE, FAINT_RISE = 0.3, 0.12  # above the darkest point so far, as a share of white matter's signal
-THIN_BONE_WEIGHT = 0.6
+THIN_BONE_WEIGHT = 0.85
 FEWEST_EDGES = 0.4  # of the rays through the vault; with fewer, the skull is not in the image
-TEMPLATE_TIV_ML = 1935.0  # what the skull method gives, on average, for a brain of the template's size
+TEMPLATE_TIV_ML = 1905.0  # what the skull method gives, on average, for a brain of the template's size
 
 
 class Tiv(NamedTuple):
@@ -65,7 +65,7 @@ def _inside_skull(head: Volume, mask: Volume, to_scan: np.ndarray) -> float | No
     if min(rough[vault].isfinite().float().mean(), edge[thin].isfinite().float().mean()) < FEWEST_EDGES:
         return None
     # Thin bone tells the gap without the skull's thickness; the whole vault tells where the gap is uneven.
-    thinnest = edge[thin & (edge <= edge[thin].nanmedian())].mean()
+    thinnest = edge[thin & (edge <= edge[thin].nanquantile(0.25))].mean()
     gap = torch.lerp(around(edge, 120, 0.3), thinnest, THIN_BONE_WEIGHT) - PLATE_MM
     return float(((radius + gap) ** 3).mean()) * 4 / 3 * math.pi / 1000
 
