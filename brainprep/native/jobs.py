@@ -94,7 +94,10 @@ def surface(_source: Path, path: Paths, earlier: dict[str, Result]) -> Result:
             f"{name}_roi": np.hstack([half.tables[name] for half in both]).ravel().tolist()
             for name in PARCELLATIONS
         },
-        metrics={"euler": (both[0].euler + both[1].euler) / 2},
+        metrics={
+            "euler": (both[0].euler + both[1].euler) / 2,
+            "surface_template_corr": min(half.folds_corr for half in both),
+        },
     )
 
 

@@ -7,6 +7,8 @@ from brainprep.native.surface.compiled import kernel
 from brainprep.native.surface.mesh import Mesh, cross, dot, unit
 from featurestore.errors import ScanError
 
+FOLD_PULL = 4.0
+LONGEST_STEP = 0.003  # radians, a third of an edge: with longer ones, momentum throws up folds
 BLUR_PASSES = 600
 SPREAD_PASSES, SPREAD_MOMENTUM = 350, 0.96  # parcels fit markedly worse on a sphere that is spread less
 
@@ -64,7 +66,9 @@ def _spread(
         for f in range(len(faces)):
             a, b, c = np.uint32(faces[f, 0]), np.uint32(faces[f, 1]), np.uint32(faces[f, 2])
             x, y, z = cross(sphere, a, b, c)
-            weight = (np.sqrt(x * x + y * y + z * z) + 1e-12) * ease[f]
+            area = x * sphere[a, 0] + y * sphere[a, 1] + z * sphere[a, 2]
+            # A flipped face pulls hard, so that a fold closes instead of spreading.
+            weight = (max(area, -FOLD_PULL * area) + 1e-14) * ease[f]
             for axis in range(3):
                 pull = weight * (sphere[a, axis] + sphere[b, axis] + sphere[c, axis])
                 sums[a, axis] += pull
@@ -74,7 +78,12 @@ def _spread(
         for v in loose:
             scale = 1 / np.sqrt(sums[v, 0] ** 2 + sums[v, 1] ** 2 + sums[v, 2] ** 2)
             for axis in range(3):
-                sums[v, axis] = sums[v, axis] * scale + carry * (sphere[v, axis] - before[v, axis])
+                sums[v, axis] = (
+                    sums[v, axis] * scale - sphere[v, axis] + carry * (sphere[v, axis] - before[v, axis])
+                )
+            scale = min(1.0, LONGEST_STEP / np.sqrt(sums[v, 0] ** 2 + sums[v, 1] ** 2 + sums[v, 2] ** 2))
+            for axis in range(3):
+                sums[v, axis] = sphere[v, axis] + sums[v, axis] * scale
             scale = 1 / np.sqrt(sums[v, 0] ** 2 + sums[v, 1] ** 2 + sums[v, 2] ** 2)
             for axis in range(3):
                 before[v, axis], sphere[v, axis], sums[v, axis] = sphere[v, axis], sums[v, axis] * scale, 0

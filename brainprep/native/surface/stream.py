@@ -15,6 +15,7 @@ from brainprep.native.surface.folding import register_folds
 from brainprep.native.surface.inflation import inflate
 from brainprep.native.surface.mesh import Mesh
 from brainprep.native.surface.placement import place_pial, place_white
+from brainprep.native.surface.pruning import without_threads
 from brainprep.native.surface.sphere import to_sphere, unflip
 from brainprep.native.volume import Volume, sample, transform
 from brainprep.templates.cache import template_array
@@ -22,7 +23,6 @@ from featurestore.cortex import DESIKAN, DESTRIEUX, HEMISPHERES
 from featurestore.errors import ScanError
 
 PARCELLATIONS = {"desikan": DESIKAN, "destrieux": DESTRIEUX}
-MOST_VERTICES = 400_000  # twice the largest real hemisphere: more is noise, and would take long
 MOST_CROSSING = 0.001  # of the faces
 CURV_PASSES = 10  # FreeSurfer's smoothing of ?h.curv
 
@@ -41,6 +41,7 @@ class Hemisphere(NamedTuple):
     maps: dict[str, np.ndarray]  # thickness, curv, sulc, and the labels of each parcellation
     tables: dict[str, np.ndarray]  # for each parcellation, (7, regions)
     xhemi: np.ndarray  # Desikan label, curv, sulc and thickness, in the order of fsaverage's left vertices
+    folds_corr: float  # of sulcal depth with fsaverage's, after registration
     euler: int  # before the topology was corrected
 
 
@@ -63,11 +64,7 @@ def run_surfaces(scale: Volume, atlas: Volume, warp: Volume, to_template: np.nda
 
 
 def white_surface(filled: Filled) -> tuple[Mesh, np.ndarray]:
-    ball = topology.as_ball(filled.margin)
-    corners, faces = topology.boundary(ball)
-    if len(corners) > MOST_VERTICES:
-        raise ScanError("The white matter is too ragged for a surface.", "Is the scan very noisy?")
-    mesh = Mesh(faces)
+    ball, corners, mesh = without_threads(filled.margin)
     sure = np.abs(filled.margin / 2).clip(min=0.15)
     margin = filled.scale.like(
         torch.as_tensor(np.where(ball == (filled.margin > 0), sure, 0.15) * np.where(ball, 1, -1)).float()
@@ -103,8 +100,12 @@ def _hemisphere(filled: Filled, guide: np.ndarray, side: str) -> Hemisphere:
         )
         for name, regions in PARCELLATIONS.items()
     }
-    nearest = KDTree(sphere, balanced_tree=False).query(template_array(f"{side}.xhemi"))[1]
+    vertices = KDTree(sphere, balanced_tree=False)
+    nearest = vertices.query(template_array(f"{side}.xhemi"))[1]
     xhemi = np.stack([labels["desikan"], curv, sulc, thickness])[:, nearest]
     maps = {"thickness": thickness, "curv": curv, "sulc": sulc, **labels}
+    average_sulc = template_array(f"{side}.folds")[0]
+    on_average = vertices.query(template_array("folds_sphere"))[1]
+    folds_corr = float(np.corrcoef(sulc[on_average], average_sulc)[0, 1])
     euler = topology.euler_number(topology.solid_mask(filled.margin))
-    return Hemisphere(mesh, white, pial, inflated, sphere, maps, tables, xhemi, euler)
+    return Hemisphere(mesh, white, pial, inflated, sphere, maps, tables, xhemi, folds_corr, euler)
