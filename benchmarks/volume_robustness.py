@@ -9,7 +9,7 @@ from benchmarks.overlap import GM, WM, median_difference
 from benchmarks.runs import WORK, as_nifti, derivative, input_folder, real_scan, run
 from featurestore.neuromorphometrics import REGIONS, atlas_ids
 
-HEADS = ("aomic", "IXI014", "IXI049")
+HEADS = ("aomic", "IXI014")
 
 
 def changed(

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -90,12 +90,14 @@ class Writer:
         """The feature's recipe, or None if the store does not have the feature."""
         return self._drafts[feature].recipe if feature in self._drafts else None
 
-    def stored(self, feature: str) -> dict[str, str]:
-        """The input's SHA-256 for each scan that has the feature."""
+    def stored(
+        self, feature: str, what: Literal["input_sha256", "provenance"] = "input_sha256"
+    ) -> dict[str, str]:
+        """The input's SHA-256, or the provenance as canonical JSON, of each scan that has the feature."""
         if feature not in self._drafts:
             return {}
         index = self._drafts[feature].index()
-        return dict(zip(index["scan_id"].to_pylist(), index["input_sha256"].to_pylist(), strict=True))
+        return dict(zip(index["scan_id"].to_pylist(), index[what].to_pylist(), strict=True))
 
     def define(self, feature: str | Feature, recipe: Mapping[str, Any], *, replace: bool = False) -> None:
         """Say how the values that follow were made. Another recipe than the stored one is refused.

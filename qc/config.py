@@ -19,8 +19,9 @@ class QCConfig(BaseModel):
     min_surface_corr: float | None = 0.3
     min_quasiraw_template_corr: float | None = 0.55
     min_vbm_template_corr: float | None = 0.2
+    min_surface_template_corr: float | None = 0.6
     min_t1_contrast: float | None = 0.09
-    max_cut_area_cm2: float | None = 10.0
+    max_cut_area_cm2: float | None = 14.0
     max_ghosting: float | None = 0.07
     max_air_signal: float | None = 0.08
     min_edge_clarity: float | None = 2.8

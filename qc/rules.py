@@ -114,6 +114,12 @@ METRICS = {
         "The surfaces had many holes",
         _SURFACE,
     ),
+    "surface_template_corr": Metric(
+        "Folds against the template",
+        "Pearson's r between sulcal depth and fsaverage's after registration, in the worse hemisphere.",
+        "The folds do not match the template",
+        _SURFACE,
+    ),
     "quasiraw_corr": Metric(
         "Quasi-raw against the cohort",
         "The mean Fisher z of the correlation with each other sound scan, inside the template's brain.",

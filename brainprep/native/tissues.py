@@ -18,9 +18,10 @@ from featurestore.errors import ScanError
 # Where on the scale a tissue's share climbs from 0 to 1. The flat stretches between keep noise in a pure
 # tissue from counting as another. Sulcal CSF is brighter than ventricular, and WM under cortex darker than
 # deep.
-BRAIN_RAMP = (1.3, 1.9)
-WM_RAMP = (2.1, 2.8)
-WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 7.0, 15.0, 4.0  # over which each pure intensity is averaged
+BRAIN_RAMP = (1.25, 1.87)
+WM_RAMP = (2.1, 2.82)
+WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 8.0, 8.0, 4.0  # over which each pure intensity is averaged
+FLATTEST = 0.5  # the share of voxels, by slope, that count as pure
 BRIGHTEST_NUCLEUS = 0.7  # of the way from cortex to WM
 CORTEX_REACH = 7  # voxels from sure brain: more than the thickest cortex
 
@@ -67,7 +68,7 @@ def fractions(scale: Tensor) -> Tensor:
 def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissues:
     """Refine the bias and the tissues' intensities locally, then share out each voxel."""
     slope = gradient(image.data).square_().sum(0)
-    pure = mask / (slope / max(quantile(slope[mask], 0.25), 1e-12)).clamp_(max=1e4).add_(1).square_()
+    pure = mask / (slope / max(quantile(slope[mask], FLATTEST), 1e-12)).clamp_(max=1e4).add_(1).square_()
     pure_outer = pure * (1 - priors.nuclei)
     scale = tissue_scale(image.data, start)
     for _ in range(2):

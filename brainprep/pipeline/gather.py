@@ -14,6 +14,7 @@ from brainprep.pipeline.records import Record, read_records
 from brainprep.pipeline.streams import STREAMS
 from brainprep.templates.resources import resources_of
 from featurestore import Writer
+from featurestore.manifest import canonical
 from qc.cohort import assess_cohort
 
 Records = dict[str, dict[str, Record]]  # by scan, then by stream
@@ -76,15 +77,15 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
     if not done:
         return
     writer.define(feature, next(iter(done.values())).recipe, replace=plan.config.change_recipe)
-    stored = writer.stored(feature)
+    stored, provenance = writer.stored(feature), writer.stored(feature, "provenance")
     if not stored:
         for role, resource in resources_of(feature).items():
             writer.attach(feature, role, resource)
     for scan_id, record in done.items():
-        if stored.get(scan_id) != record.source.sha256:
+        if stored.get(scan_id) != record.source.sha256 or provenance[scan_id] != canonical(record.provenance):
             values = _values(plan.layout, plan.scans[scan_id], record, feature)
             writer.put(
-                feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.software
+                feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.provenance
             )
 
 

@@ -54,6 +54,12 @@ class Record(BaseModel):
     source: Source
     software: dict[str, str] = {}
     result: Result = Result()
+    result_sha256: str | None = None  # of `result` and the stream's files
+
+    @property
+    def provenance(self) -> dict[str, str | None]:
+        """What the store keeps with each value. It differs whenever a redone scan's values do."""
+        return {**self.software, "result_sha256": self.result_sha256}
 
     def write(self, path: Path) -> None:
         write_text(path, self.model_dump_json(indent=1) + "\n")

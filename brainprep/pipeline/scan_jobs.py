@@ -1,5 +1,6 @@
 """One scan through one stream. Whatever is wrong with the scan ends as a record, never as a failed job."""
 
+import hashlib
 import shutil
 import traceback
 from functools import partial
@@ -11,7 +12,7 @@ from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.records import Record, Source, read_records
 from brainprep.pipeline.streams import STREAMS, before, too_coarse
 from featurestore.errors import BrainprepError, ScanError
-from featurestore.files import PARTIAL_PREFIX
+from featurestore.files import PARTIAL_PREFIX, sha256
 
 _LIBRARIES = ("brainprep", "torch", "numpy", "scipy", "numba", "nibabel")
 _KILLED = 128 + 9
@@ -45,7 +46,10 @@ def _attempt(
 
         results = {name: done.result for name, done in earlier.items()}
         result = JOBS[stream](scan.path, partial(layout.derivative, scan), results)
-        return record(status="ok", result=result, software={name: version(name) for name in _LIBRARIES})
+        sums = [sha256(layout.derivative(scan, role)) for role in STREAMS[stream].roles]
+        checksum = hashlib.sha256("".join([result.model_dump_json(), *sums]).encode()).hexdigest()
+        software = {name: version(name) for name in _LIBRARIES}
+        return record(status="ok", result=result, result_sha256=checksum, software=software)
     except ScanError as error:
         print(error)
         return record(status="failed", reason=str(error))

@@ -24,7 +24,7 @@ class Study:
         }
 
     def add(self, name, level):
-        data = level + np.random.default_rng(0).normal(0, 5, (20, 22, 18)).astype(np.float32)
+        data = np.pad(np.random.default_rng(0).integers(20, level + 1, (12, 14, 10), np.int16), 4)
         nib.Nifti1Image(data, np.diag([8.0, 8, 8, 1])).to_filename(self.scan(name))
 
     def scan(self, name):

@@ -28,8 +28,9 @@ def test_only_new_and_changed_scans_are_processed(study):
     assert study.store().array("vbm")["sub-a"].mean() == 70
 
     next(study.output.glob("sub-b/anat/*modulated*")).unlink()
-    study.run()
+    study.run(QUICK_ENGINE_ADDS="1")
     assert study.calls() == ["vbm sub-b"]
+    assert study.levels()["sub-b"] == 51
 
 
 def test_touching_moving_and_commenting_redo_nothing(study):

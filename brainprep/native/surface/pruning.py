@@ -1,6 +1,6 @@
-"""Cut threads off the white matter: vessels and choroid plexus, with whatever hangs from them. Fill its pinholes.
+"""Cut threads, such as vessels, off the white matter, and fill its pinholes.
 
-They are not white matter, and no map to a sphere can hold them open. Smoothing a mesh finds them: a
+No map to a sphere can hold them open. Smoothing a mesh finds them: a
 tube collapses to a line within a few passes, while a blade of white matter only flattens.
 """
 

@@ -1,7 +1,8 @@
 """A stand-in for the native engine's jobs, so that tests of the workflow take seconds.
 
 With this folder on PYTHONPATH, each job writes small real files whose values follow its input, and notes
-its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process.
+its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process, and
+QUICK_ENGINE_ADDS shifts the values, as another machine might.
 """
 
 import os
@@ -27,7 +28,7 @@ def _job(stream):
         if name == os.environ.get("QUICK_ENGINE_KILLS"):
             os.kill(os.getpid(), signal.SIGKILL)
         scan = read_scan(source)
-        level = round(float(scan.data.mean()))
+        level = int(scan.data.max()) + int(os.environ.get("QUICK_ENGINE_ADDS", 0))
         for role in STREAMS[stream].roles:
             grid = {"quasiraw": QUASIRAW_GRID, "vbm": VBM_GRID}.get(role)
             data = np.full(grid.shape, level, np.uint8) if grid else np.ones(scan.data.shape, np.uint8)
