@@ -53,6 +53,11 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def _any_case(model: Any) -> Any:
+    """Our models' names in any letter case. The path of a user's own module stays as typed."""
+    return str(model).lower() if str(model).lower() in MODELS else model
+
+
 Listed = BeforeValidator(_listed)
 
 
@@ -155,7 +160,7 @@ class Experiment(_Section):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
     target: str = "age"
     features: Annotated[list[str], Listed] = Field(default=["vbm"], min_length=1)
-    model: str = "ridge"
+    model: Annotated[str, BeforeValidator(_any_case)] = "ridge"
     task: Literal["regression", "classification"] | None = None
     inputs: Inputs = Inputs()
     split: Split = Split()

@@ -39,6 +39,10 @@ def test_a_file_saved_on_windows_is_read_and_ids_stay_as_typed(tmp_path):
     assert (config.engine, config.participant_label, config.retry_failed) == ("native", ["010", "1_2"], True)
 
 
+def test_an_experiment_needs_no_name_and_no_exact_case():
+    assert parse_config(PLACES | {"experiments": [{"model": "SVM"}]}).experiments[0].name == "age-vbm-svm"
+
+
 def test_a_setting_given_twice_is_refused(tmp_path):
     (path := tmp_path / "settings.yaml").write_text("streams: vbm\nstreams: surface\n")
     with pytest.raises(UsageError, match="twice"):
