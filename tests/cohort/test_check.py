@@ -68,8 +68,8 @@ def test_input_with_no_usable_scan_exits_with_2(tree, check):
 
 
 def test_the_forecast_counts_only_what_will_run(head, save, tree, check, monkeypatch):
-    monkeypatch.setitem(STREAMS, "quasiraw", Stream((), 1800, 500, 3, 1000, 10))
-    monkeypatch.setitem(STREAMS, "vbm", Stream((), 7200, 200, 4, 2500, 2))
+    monkeypatch.setitem(STREAMS, "quasiraw", Stream((), (), 1800, 500, 3, 1000, 10))
+    monkeypatch.setitem(STREAMS, "vbm", Stream((), (), 7200, 200, 4, 2500, 2))
     save("fine.nii", affine=head.affine @ np.diag([0.5, 0.5, 0.5000001, 1]))
     save("coarse.nii")
     tree("empty.nii")
