@@ -48,6 +48,13 @@ def moved(
     return nib.Nifti1Image(data, from_matvec(np.eye(3), direction[::-1] * shift_mm) @ affine)
 
 
+def relocated(image: nib.Nifti1Image, degrees: float, shift_mm: float) -> nib.Nifti1Image:
+    """The same voxels under a turned and shifted header, so that nothing is blurred."""
+    direction = np.array([2, 1, -2]) / 3
+    rotation = Rotation.from_rotvec(direction * degrees, degrees=True).as_matrix()
+    return nib.Nifti1Image(image.dataobj, from_matvec(rotation, direction * shift_mm) @ image.affine)
+
+
 def biased_and_noisy(head: np.ndarray, bias: float, sigma: float) -> np.ndarray:
     x, y, z = np.ix_(*(np.linspace(-1.6, 1.6, n) for n in head.shape))
     field = np.exp(bias * (np.sin(1.1 * x + 0.5) + np.cos(1.3 * y) * np.sin(1.2 * z + 1)) / 2)

@@ -23,7 +23,7 @@ def changed(
         "noisy": variations.biased_and_noisy(data, 0.3, 0.05 * np.median(data[tissues == WM])),
     }
     images = {kind: nib.Nifti1Image(array.astype(np.float32), head.affine) for kind, array in arrays.items()}
-    images |= {"moved": variations.moved(head, 20, 30)}
+    images |= {"moved": variations.moved(head, 20, 30), "relocated": variations.relocated(head, 20, 30)}
     if name == HEADS[0]:
         images |= {
             "reordered": variations.reordered(head, "SPR"),
@@ -46,7 +46,7 @@ def main() -> None:
     regions, scans = store.table("vbm_roi", tiv="raw").iloc[:, : len(REGIONS)], store.scans
     for name in HEADS:
         clean = f"sub-{name}"
-        for kind in ("reordered", "moved", "sideways", "noisy"):
+        for kind in ("reordered", "relocated", "moved", "sideways", "noisy"):
             if clean + kind in scans.index:
                 difference = median_difference(
                     regions.loc[clean].to_numpy(), regions.loc[clean + kind].to_numpy()
