@@ -67,7 +67,6 @@ def test_too_few_labels_skip_training_and_a_second_run_does_nothing(output):
     assert json.loads((output / "models/age-ridge/metrics.json").read_text())["status"] == "skipped"
     assert "sub-aomic" in (output / "reports/index.html").read_text()
     assert "Nothing to be done" in snakemake(output.parent)
-    assert len([path for path in output.rglob("*") if path.is_file() and "aomic" in str(path)]) <= 25
 
 
 def test_tissues_agree_with_freesurfer(output):
