@@ -16,6 +16,7 @@ from benchmarks.runs import derivative, real_scan
 from brainprep.pipeline.gifti import load_maps, load_surface
 from brainprep.simulate.head import Person, Scanner, simulate_head
 from featurestore import Store
+from qc.files import FILES as QC_FILES
 
 CLONE = Path(__file__).parents[2]
 LESION_MM = (-44.0, -25.0, 32.0)
@@ -67,6 +68,11 @@ def test_too_few_labels_skip_training_and_a_second_run_does_nothing(output):
     assert json.loads((output / "models/age-ridge/metrics.json").read_text())["status"] == "skipped"
     assert "sub-aomic" in (output / "reports/index.html").read_text()
     assert "Nothing to be done" in snakemake(output.parent)
+
+
+@pytest.mark.xfail(strict=True, reason="the report's copy of the pictures is a 26th file")
+def test_a_scan_leaves_at_most_25_files(output):
+    assert len([path for path in output.rglob("*aomic*") if path.is_file()]) + len(QC_FILES) <= 25
 
 
 def test_tissues_agree_with_freesurfer(output):
