@@ -1,5 +1,6 @@
 """A run's settings, from the command line, a YAML file or `snakemake --config`."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,10 +14,12 @@ from pydantic import (
     PositiveInt,
 )
 
+from brainprep.containers import IMAGES, Tools
 from brainprep.learn.declared import validated
 from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment, Listed
 from brainprep.pipeline.streams import STREAMS, with_needed
 from brainprep.settings import checked
+from featurestore.errors import suggest
 from qc.config import QCConfig
 
 
@@ -25,6 +28,17 @@ def _native_only(engine: Any) -> str:
     if engine == "reference":
         raise ValueError("this version has no reference engine; use `native`.")
     return engine
+
+
+def _known_images(images: dict[str, Path]) -> dict[str, Path]:
+    for name in images:
+        if name.lower() not in IMAGES:
+            raise ValueError(f"'{name}' is not an image. {suggest(name, IMAGES)}")
+    return {name.lower(): path for name, path in images.items()}
+
+
+def _words(text: Any) -> Any:
+    return shlex.split(text) if isinstance(text, str) else text
 
 
 def _named(entry: Any) -> Any:
@@ -57,10 +71,18 @@ class Config(BaseModel):
     )
     retry_failed: bool = False
     change_recipe: bool = Field(False, description="Confirms that finished scans may be redone another way.")
+    images: Annotated[dict[str, Location], AfterValidator(_known_images)] = {}
+    image_folder: Location | None = Field(None, description="Where `brainprep containers build` put them.")
+    fs_license: Location | None = None
+    container_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
     qc: QCConfig = QCConfig()
     experiments: Annotated[
         list[Annotated[Experiment, BeforeValidator(_named)]], AfterValidator(_distinct)
     ] = list(DEFAULT_EXPERIMENTS)
+
+    @property
+    def tools(self) -> Tools:
+        return Tools(self.images, self.image_folder, self.fs_license, self.container_args)
 
 
 def parse_config(settings: Mapping[str, Any]) -> Config:

@@ -1,0 +1,18 @@
+"""Each engine's stages, by stream."""
+
+from collections.abc import Mapping
+from importlib import import_module
+
+from brainprep.pipeline.contract import Stage
+
+NATIVE, REFERENCE = "native", "reference"
+_MODULES = {NATIVE: "brainprep.pipeline.native_stages", REFERENCE: "brainprep.reference.stages"}
+ENGINES = tuple(_MODULES)
+
+
+def stages_of(engine: str) -> Mapping[str, Stage]:
+    return import_module(_MODULES[engine]).STAGES
+
+
+def stage_of(engine: str, stream: str) -> Stage:
+    return stages_of(engine)[stream]
