@@ -39,7 +39,10 @@ REGIONS = tuple(
     for name, left_id, right_id in _DEEP + _CORTICAL
     for side, atlas_id in (("l", left_id), ("r", right_id))
 )
-VBM_ROI_NAMES = tuple(f"{region.name}_{tissue}_Vol" for tissue in ("GM", "CSF") for region in REGIONS)
+
+# The 136 regions of CAT12 from 12.8, by rising id: midline structures whole, and two vessels.
+_WHOLE = {region.atlas_id: region.name[1:] if region.midline else region.name for region in REGIONS}
+WHOLE_REGIONS = dict(sorted((_WHOLE | {63: "rVessel", 64: "lVessel"}).items()))
 
 
 def atlas_ids(*structures: str) -> list[int]:

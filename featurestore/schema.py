@@ -10,7 +10,7 @@ import numpy as np
 from featurestore import cortex
 from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
-from featurestore.neuromorphometrics import REGIONS, VBM_ROI_NAMES
+from featurestore.neuromorphometrics import REGIONS, WHOLE_REGIONS
 
 # "ml/ml" is a modulated map: tissue in the head per volume of template. "volume" is in an unknown unit.
 VOLUME_UNITS = ("ml", "mm^3", "ml/ml", "volume")
@@ -108,15 +108,10 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _vbm_roi(regions: tuple[str, ...], columns: tuple[str, ...]) -> Feature:
+def _vbm_roi(regions: tuple[str, ...]) -> Feature:
+    columns = tuple(f"{region}_{tissue}_Vol" for tissue in ("GM", "CSF") for region in regions)
     count = len(columns)
     return Feature("vbm_roi", "table", (1, count), ("GM",), ("ml",) * count, "vbm", columns, regions)
-
-
-def _whole_midline_regions() -> tuple[str, ...]:
-    """The 136 regions of CAT12 from 12.8, by rising id: midline structures whole, and two vessels."""
-    names = {region.atlas_id: region.name[1:] if region.midline else region.name for region in REGIONS}
-    return tuple(name for _, name in sorted((names | {63: "rVessel", 64: "lVessel"}).items()))
 
 
 def _cortical(name: str, parcels: tuple[str, ...]) -> Feature:
@@ -138,13 +133,15 @@ FEATURES = {
     for feature in (
         Feature.volume("quasiraw", QUASIRAW_GRID, "T1w", stream="quasiraw"),
         Feature.volume("vbm", VBM_GRID, "GM", "ml/ml", stream="vbm"),
-        _vbm_roi(tuple(region.name for region in REGIONS), VBM_ROI_NAMES),
+        _vbm_roi(tuple(region.name for region in REGIONS)),
         _cortical("desikan_roi", cortex.DESIKAN),
         _cortical("destrieux_roi", cortex.DESTRIEUX),
         _xhemi(),
     )
 }
-_REGIONS_136 = _whole_midline_regions()
-VBM_ROI_272 = _vbm_roi(
-    _REGIONS_136, tuple(f"{region}_{tissue}_Vol" for tissue in ("GM", "CSF") for region in _REGIONS_136)
-)
+VBM_ROI_272 = _vbm_roi(tuple(WHOLE_REGIONS.values()))
+
+
+def standard_feature(name: str, size: int) -> Feature:
+    """The standard feature of this name that has `size` values a scan: `vbm_roi` comes in two editions."""
+    return VBM_ROI_272 if (name, size) == ("vbm_roi", len(VBM_ROI_272.columns)) else FEATURES[name]

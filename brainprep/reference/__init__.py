@@ -1,0 +1,1 @@
+"""The published recipe: FSL, ANTs, CAT12 and FreeSurfer."""
