@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from brainprep.cli import check, learn, run, steps, store
+from brainprep.cli import check, containers, learn, run, steps, store
 from featurestore.errors import BrainprepError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (run, check, store, learn, steps):
+for commands in (run, check, store, learn, containers, steps):
     app.add_typer(commands.app)
 
 
