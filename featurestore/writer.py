@@ -127,6 +127,10 @@ class Writer:
             self._replaced.setdefault(name, holders)
         self._drafts[name] = Draft(self._transaction, feature, dict(recipe), fresh=True)
 
+    def restate(self, feature: str, recipe: Mapping[str, Any]) -> None:
+        """Change what a feature's recipe says and keep its values, as when several are pooled on purpose."""
+        self._draft(feature).recipe = json.loads(canonical(dict(recipe)))
+
     def put(
         self,
         feature: str,
@@ -136,7 +140,10 @@ class Writer:
         input_sha256: str | None,
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
-        """Add or redo one scan's values, unscaled. An array goes to disk at once, so memory stays flat."""
+        """Add or redo one scan's values, unscaled. An array goes to disk at once, so memory stays flat.
+
+        Several threads may put different scans.
+        """
         self._draft(feature).put(scan_id, values, input_sha256, canonical(provenance or {}))
 
     def link(

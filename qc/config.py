@@ -30,6 +30,7 @@ class QCConfig(BaseModel):
     max_rotation_degrees: float | None = 60.0
     max_stretch_ratio: float | None = 1.4
     max_icr: float | None = None
+    max_brain_to_etiv: float | None = None
     min_tiv: float | None = 800.0
     max_tiv: float | None = 2400.0
     min_gm_fraction: float | None = 0.2

@@ -28,7 +28,8 @@ class ScanImages:
 
     The first five lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
     bias-corrected but not denoised. `tissues` is 1 GM, 2 WM, 3 CSF. `to_template` maps the scan's world to
-    the template's. `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels.
+    the template's. `warped` is the T1 image after the non-linear registration, and is only drawn.
+    `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels.
     """
 
     raw: SpatialImage | None = None
@@ -38,6 +39,7 @@ class ScanImages:
     atlas: SpatialImage | None = None
     to_template: np.ndarray | None = None
     quasiraw: SpatialImage | None = None
+    warped: SpatialImage | None = None
     vbm: SpatialImage | None = None
     quasiraw_template: SpatialImage | None = None
     vbm_template: SpatialImage | None = None

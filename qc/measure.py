@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,12 @@ from PIL import Image
 
 from featurestore.files import atomic, write_text
 from qc import alignment, artefacts, pictures, vectors
-from qc.files import FILES, MEASURES, PICTURES, VECTORS
+from qc.files import FILES, MEASURES, PICTURES, VECTORS, read_measures, read_vector
 from qc.image_quality import image_quality
 from qc.images import Hemisphere, ScanImages, Volume, load
 from qc.thickness_picture import thickness_row
 
-__all__ = ["FILES", "VERSION", "Hemisphere", "ScanImages", "measure_scan"]
+__all__ = ["FILES", "VERSION", "Hemisphere", "ScanImages", "join_measures", "measure_scan"]
 
 VERSION = 2  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 
@@ -27,6 +28,7 @@ class _Volumes:
         self.tissues, self.atlas = load(images.tissues), load(images.atlas)
         self.quasiraw, self.quasiraw_template = load(images.quasiraw), load(images.quasiraw_template)
         self.vbm, self.vbm_template = load(images.vbm), load(images.vbm_template)
+        self.warped = load(images.warped)
 
 
 def measure_scan(images: ScanImages, destination: Path) -> None:
@@ -35,12 +37,27 @@ def measure_scan(images: ScanImages, destination: Path) -> None:
     rows = _scanner_rows(scan, images) | _template_rows(scan)
     if images.surfaces:
         rows["thickness"] = thickness_row(images.surfaces)
+    _write(destination, rows, _vectors(scan, images.xhemi), _metrics(scan, images.to_template))
+
+
+def join_measures(parts: Sequence[Path], destination: Path) -> None:
+    """Make one folder of those that `measure_scan` wrote for different images of one scan."""
+    rows, packed, metrics = {}, {}, {}
+    for part in parts:
+        if measures := read_measures(part):
+            rows |= dict(zip(measures["pictures"], pictures.rows_of(part / PICTURES), strict=False))
+            packed |= {name: read_vector(part, name) for name in measures["vectors"]}
+            metrics |= measures["metrics"]
+    _write(destination, rows, packed, metrics)
+
+
+def _write(
+    destination: Path, rows: dict[str, Image.Image], packed: dict[str, np.ndarray], metrics: dict[str, float]
+) -> None:
     with atomic(destination / PICTURES) as partial:
         partial.write_bytes(pictures.sheet(list(rows.values())))
-    packed = _vectors(scan, images.xhemi)
     with atomic(destination / VECTORS) as partial:
         np.savez(partial, allow_pickle=False, **packed)
-    metrics = _metrics(scan, images.to_template)
     measures = {
         "version": VERSION,
         "metrics": {name: round(value, 5) for name, value in metrics.items() if np.isfinite(value)},
@@ -86,8 +103,9 @@ def _scanner_rows(scan: _Volumes, images: ScanImages) -> dict[str, Image.Image]:
     head = scan.raw or scan.corrected
     if not head:
         return {}
-    planes = pictures.planes_through(_centre(scan.mask if scan.mask and scan.mask.data.any() else head))
-    plain = pictures.grey_tiles(head, planes, within=scan.mask, order=1)
+    brain = scan.mask or scan.tissues
+    planes = pictures.planes_through(_centre(brain if brain and brain.data.any() else head))
+    plain = pictures.grey_tiles(head, planes, within=brain, order=1)
     tiles = {"scan": plain}
     if scan.mask:
         tiles["mask"] = pictures.outlined(plain, scan.mask, planes, {0.5: pictures.YELLOW})
@@ -115,7 +133,8 @@ def _template_rows(scan: _Volumes) -> dict[str, Image.Image]:
         row = pictures.grey_tiles(scan.quasiraw, planes)
         levels = {0.1 * white_matter: pictures.CYAN, white_matter: pictures.ORANGE}
         tiles["registration"] = pictures.outlined(row, template, planes, levels)
-    if scan.vbm and scan.vbm_template:
-        row = pictures.grey_tiles(scan.vbm, planes, order=1)
-        tiles["vbm"] = pictures.outlined(row, scan.vbm_template, planes, {0.5: pictures.ORANGE})
+    for name, volume in (("warped", scan.warped), ("vbm", scan.vbm)):
+        if volume and scan.vbm_template:
+            row = pictures.grey_tiles(volume, planes, order=1)
+            tiles[name] = pictures.outlined(row, scan.vbm_template, planes, {0.5: pictures.ORANGE})
     return {name: pictures.slice_row(row) for name, row in tiles.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 from io import BytesIO
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -140,3 +141,8 @@ def sheet(rows: list[Image.Image]) -> bytes:
         if encoded.tell() <= MAX_SHEET_BYTES:
             break
     return encoded.getvalue()
+
+
+def rows_of(sheet: Path) -> list[Image.Image]:
+    with Image.open(sheet, formats=[WEBP]) as page:
+        return [page.crop((0, top, page.width, top + TILE)) for top in range(0, page.height, TILE)]

@@ -80,6 +80,9 @@ METRICS = {
         "The image is too coarse or noisy",
         _VBM + _SURFACE,
     ),
+    "siqr": Metric(
+        "Structural quality (SIQR)", "Newer versions of CAT12 give this mark too. It is not on IQR's scale."
+    ),
     "icr": Metric(
         "Bias (ICR)",
         "Slow drift in brightness before correction, against the contrast, as a mark from 1 (best) to 6.",
@@ -112,6 +115,12 @@ METRICS = {
         "Euler number",
         "The mean of both hemispheres before repair: 2 for a perfect surface, and 2 less for each hole.",
         "The surfaces had many holes",
+        _SURFACE,
+    ),
+    "brain_to_etiv": Metric(
+        "Brain over eTIV",
+        "The share of FreeSurfer's eTIV that the brain fills. From 0.9 on, eTIV is probably too small.",
+        "The head size is implausible",
         _SURFACE,
     ),
     "surface_template_corr": Metric(

@@ -32,6 +32,7 @@ PICTURES = {
         "Registration",
         "The quasi-raw image under the template's brain (blue) and WM (orange).",
     ),
+    "warped": ("Warped", "The scan after non-linear registration, under the template's grey matter."),
     "vbm": ("VBM", "Modulated grey matter, under the outline of the template's."),
     "thickness": ("Thickness", "From 1 mm (purple) through 2 (teal) and 3 (green) to 4 mm (yellow)."),
 }

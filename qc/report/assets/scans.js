@@ -50,7 +50,7 @@ const scanList = (() => {
   }
 
   function card(scan) {
-    const name = ["mask", "scan", "registration", "vbm"].find((name) => picturesOf(scan).includes(name));
+    const name = ["mask", "surfaces", "tissues", "scan", "registration", "vbm", "warped"].find((name) => picturesOf(scan).includes(name));
     const picture = name ? strip(scan, name) : element("div", { className: "strip" }, "No picture");
     const open = element("button", { title: "Review", onclick: () => review.open(scan) }, picture);
     const heading = element("p", {}, link(scan), badge(scans.verdict[scan]), ...ratings.badges(scan));
