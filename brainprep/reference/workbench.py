@@ -1,0 +1,92 @@
+"""Run nipype's interfaces inside an image.
+
+A tool sees one folder of the host, always as /job, and files in it with fixed plain names. No name that a
+user chose reaches FSL's shell scripts, MATLAB or csh, which break on spaces and quotes.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from brainprep.containers import Bind, Image
+from featurestore.errors import BrainprepError, ScanError
+
+os.environ["NIPYPE_NO_ET"] = "1"  # or nipype asks a server for its latest version
+
+INSIDE = "/job"
+LOGGED_LINES = 200
+
+# A shell's statuses for a program that cannot run or is not there, and for SIGKILL and SIGTERM.
+_MACHINE_STATUSES = (126, 127, 128 + 9, 128 + 15)
+# A wrapper script outlives a child that the machine killed, and only its output tells.
+_MACHINE_FAULT = re.compile(
+    r"^.*(\bKilled\b|terminated by signal (9|15)\b|[Oo]ut of memory|Cannot allocate memory|bad_alloc"
+    r"|No space left|Disk quota exceeded|^FATAL:|FreeSurfer license|: (command )?not found$).*$",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one call of a tool ended. `failed` covers what nipype objects to, such as a missing output."""
+
+    tool: str
+    status: int
+    output: str
+    failed: bool
+
+    def error(self, reason: str | None = None) -> BrainprepError:
+        """The error to raise: a `ScanError`, unless the machine is at fault and another try may help."""
+        if fault := _MACHINE_FAULT.search(self.output):
+            return BrainprepError(f"{self.tool} could not finish on this machine: {fault[0].strip()}")
+        if self.status < 0 or self.status in _MACHINE_STATUSES:
+            return BrainprepError(f"{self.tool} was killed or could not start (status {self.status}).")
+        last_line = self.output.strip().rpartition("\n")[2] or "it printed nothing"
+        return ScanError(reason or f"{self.tool} failed (status {self.status}): {last_line}")
+
+
+@dataclass(frozen=True)
+class Workbench:
+    """An image at work in `scratch`. Interfaces are given paths relative to `folder`.
+
+    `launcher` is what goes between the image and each command.
+    """
+
+    image: Image
+    scratch: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    binds: Sequence[Bind] = ()
+    launcher: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def folder(self) -> Path:
+        return self.scratch.absolute() / "job"
+
+    def run(self, interface: Any, **inputs: Any) -> None:
+        outcome = self.attempt(interface, **inputs)
+        if outcome.failed:
+            raise outcome.error()
+
+    def attempt(self, interface: Any, **inputs: Any) -> Outcome:
+        """Call a `CommandLine` class, log what it printed, and leave the judging to the caller."""
+        binds = [Bind(self.folder, INSIDE, writable=True), *self.binds]
+        prefix = self.image.prefix(self.folder.with_name("private"), binds=binds, env=self.env, cwd=INSIDE)
+        with chdir(self.folder):
+            call = interface(terminal_output="allatonce", **inputs)
+            print(f"[{self.image.name}] {call.cmdline}", flush=True)
+            call._cmd_prefix = shlex.join([*prefix, *self.launcher]) + " "
+            runtime = call.run(ignore_exception=True).runtime
+        objection = getattr(runtime, "traceback", None)
+        if runtime.returncode is None:
+            raise BrainprepError(f"{call.cmd} could not be started in {self.image.path}: {objection}")
+        output = f"{runtime.stdout}\n{runtime.stderr}".strip()
+        print(*output.splitlines()[-LOGGED_LINES:], sep="\n", flush=True)
+        return Outcome(call.cmd, runtime.returncode, output, bool(runtime.returncode or objection))

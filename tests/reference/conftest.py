@@ -1,0 +1,127 @@
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from nibabel.affines import apply_affine, from_matvec
+from nibabel.eulerangles import euler2mat
+
+from brainprep.containers import Tools
+from brainprep.pipeline.contract import Job
+from brainprep.reference.stages import STAGES
+from tests.reference.stand_ins.images import install
+
+LESION_MM = (-27.0, -12.0, 24.0)  # in the left hemisphere
+POSE = from_matvec(euler2mat(0.12, -0.08, 0.15), [14, -31, 42])
+
+
+@dataclass
+class Phantom:
+    """A simulated head with a lesion on its left, lying askew above a long neck, stored in sagittal slices."""
+
+    path: Path
+    tissues: np.ndarray  # the true GM, WM and CSF fractions
+    affine: np.ndarray  # of `tissues`
+    lesion: np.ndarray  # its centre in the scan's world
+    volumes_ml: dict
+
+    def true_at(self, points):
+        voxels = apply_affine(np.linalg.inv(self.affine), points).round().astype(int)
+        return self.tissues[(slice(None), *voxels.clip(0, np.array(self.tissues.shape[1:]) - 1).T)]
+
+
+@pytest.fixture(scope="session")
+def phantom(tmp_path_factory, templates):
+    from brainprep.simulate.head import Person, Scanner, simulate_head
+
+    head = simulate_head(Person(lesion_mm=LESION_MM), Scanner(voxel_mm=1.5, bias=0.05))
+    data = np.asarray(head.image.dataobj)
+    neck = data[:, :, 7::-1].repeat(6, axis=2)
+    affine = POSE @ head.image.affine @ from_matvec(np.eye(3), [0, 0, -neck.shape[2]])
+    image = nib.Nifti1Image(np.concatenate([neck, data], axis=2), affine)
+    path = tmp_path_factory.mktemp("it's a {scan} $HOME") / "sub-good_T1w.nii.gz"
+    image.as_reoriented([[2, 1], [0, -1], [1, -1]]).to_filename(path)
+    truth = head.tissues
+    return Phantom(
+        path, truth.data.numpy(), POSE @ truth.affine, apply_affine(POSE, LESION_MM), head.volumes_ml
+    )
+
+
+@pytest.fixture(scope="session")
+def no_head(tmp_path_factory):
+    """A readable image with no brain in it."""
+    data = np.random.default_rng(0).integers(0, 20, (48, 48, 48), np.int16)
+    data[14:34, 14:34, 14:34] += 400
+    path = tmp_path_factory.mktemp("no-head") / "sub-bad_T1w.nii.gz"
+    nib.Nifti1Image(data, np.diag([1.5, 1.5, 1.5, 1])).to_filename(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory, templates):
+    """The folder of the stand-ins' images, and the variables under which they run."""
+    folder = tmp_path_factory.mktemp("images")
+    return folder, install(folder, templates)
+
+
+class Engine:
+    """The reference engine's stages, called as the workflow calls them."""
+
+    def __init__(self, folder, tools, prepared):
+        self.folder, self.tools, self.prepared = folder, tools, prepared
+        self.tries = 0
+
+    def path(self, role):
+        ending = next(stage.files[role] for stage in STAGES.values() if role in stage.files)
+        return self.folder / "out é 'x'" / f"sub-x_{ending}"
+
+    def run(self, stream, source):
+        self.tries += 1
+        scratch = self.folder / f"scratch, try {self.tries}"
+        scratch.mkdir()
+        recipe, shared = self.prepared(stream)
+        self.calls()
+        job = Job(
+            source=source,
+            path=self.path,
+            earlier={},
+            recipe=recipe,
+            tools=self.tools,
+            shared=shared,
+            scratch=scratch,
+            work=self.folder / 'work "y"',
+            threads=1,
+        )
+        return STAGES[stream].run(job)
+
+    def calls(self):
+        """The tools' calls since this was last asked."""
+        path = self.folder / "calls"
+        lines = path.read_text().splitlines() if path.exists() else []
+        path.unlink(missing_ok=True)
+        return lines
+
+
+@pytest.fixture(scope="session")
+def prepared(stand_ins, tmp_path_factory):
+    """A stream's recipe and what its pre-flight leaves, from images with no fault."""
+
+    @cache
+    def prepare(stream):
+        shared, tools = tmp_path_factory.mktemp("shared"), Tools(folder=stand_ins[0])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("STAND_IN_FAULT", raising=False)
+            STAGES[stream].prepare(tools, shared)
+            return STAGES[stream].recipe(tools), shared
+
+    return prepare
+
+
+@pytest.fixture
+def engine(stand_ins, prepared, tmp_path, monkeypatch):
+    images, env = stand_ins
+    for name, value in (env | {"STAND_IN_CALLS": str(tmp_path / "calls")}).items():
+        monkeypatch.setenv(name, value)
+    return Engine(tmp_path, Tools(folder=images), prepared)
