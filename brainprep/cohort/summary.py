@@ -36,7 +36,9 @@ def cohort_lines(table: pd.DataFrame) -> Iterator[str]:
         yield f"  {column:<5} {'not given' if missing == len(table) else text + gaps}"
 
 
-def problem_lines(problems: Iterable[Problem], limit: int | None = 20) -> Iterator[str]:
+def problem_lines(
+    problems: Iterable[Problem], limit: int | None = 20, rest: str = "see `brainprep check --all`"
+) -> Iterator[str]:
     """Errors, warnings and notes, by scan and each with its fix. Scans with the same problem share an entry.
 
     Each severity shows at most `limit` entries; None shows every entry and every scan.
@@ -52,4 +54,4 @@ def problem_lines(problems: Iterable[Problem], limit: int | None = 20) -> Iterat
             if fix:
                 yield f"    Fix: {fix}"
         if limit and len(entries) > limit:
-            yield f"... and {counted(len(entries) - limit, f'more {severity}')}: see `brainprep check --all`."
+            yield f"... and {counted(len(entries) - limit, f'more {severity}')}: {rest}."
