@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, voxel_sizes
 from nipype.interfaces import ants, fsl
+from nipype.interfaces.base import Undefined
 from scipy import ndimage
 
 from brainprep.cohort.images import read_scan
@@ -21,7 +22,7 @@ from featurestore.resources import nifti
 
 fsl.FSLCommand.set_default_output_type("NIFTI")
 
-BRAIN_ML = (150.0, 3500.0)  # outside this, BET has found no brain; QC judges what lies between
+BRAIN_ML = (150.0, 3500.0)  # outside this, a mask is no brain; QC judges what lies between
 LEAST_AGREEMENT = 0.9  # two interpolations of one image correlate above this
 
 
@@ -34,19 +35,14 @@ def run(job: Job) -> Result:
     shutil.copyfile(job.shared / FSL_TEMPLATE, folder / "template.nii.gz")
 
     bench.run(fsl.Reorient2Std, in_file="scan.nii", out_file="upright.nii")
-    if not stripped:
-        bench.run(
-            fsl.RobustFOV,
-            in_file="upright.nii",
-            out_roi="head.nii",
-            out_transform="crop.mat",
-            brainsize=NECK_MM,
-        )
     threads = {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": str(job.threads)}
     n4_bench = Workbench(job.tools.image("ants"), job.scratch, threads)
-    correct_bias(n4_bench, "upright.nii" if stripped else "head.nii", "corrected.nii")
+    if stripped:
+        _keep_all(bench, n4_bench)
+    else:
+        _extract_brain(bench, n4_bench)
     corrected, affine = volumes.load(folder / "corrected.nii")
-    mask = _keep_all(bench, corrected, affine) if stripped else _extract_brain(bench)
+    mask = volumes.load(folder / "brain_mask.nii")[0] > 0
     image, to_template = _register(bench)
 
     ceiling = 8 * np.quantile(corrected[mask], 0.9)  # a spike must not use up the 16 bits
@@ -62,14 +58,15 @@ def run(job: Job) -> Result:
     )
 
 
-def correct_bias(bench: Workbench, source: str, corrected: str) -> None:
-    """N4 from one file of the bench's folder to another. A finer scan's field is estimated at about 1 mm."""
-    coarsest_mm = voxel_sizes(nib.Nifti1Image.from_filename(bench.folder / source).affine).max()
+def correct_bias(bench: Workbench, source: str, corrected: str, mask: str | None = None) -> None:
+    """N4 from one file of the bench's folder to another."""
+    voxel_mm = np.cbrt(voxel_sizes(nib.Nifti1Image.from_filename(bench.folder / source).affine).prod())
     bench.run(
         ants.N4BiasFieldCorrection,
         input_image=source,
         output_image=corrected,
-        shrink_factor=max(1, round(1 / coarsest_mm)),
+        mask_image=mask or Undefined,
+        shrink_factor=max(1, round(N4["sampling_mm"] / voxel_mm)),
         n_iterations=N4["iterations"],
         convergence_threshold=N4["threshold"],
         histogram_sharpening=tuple(N4["sharpening"]),
@@ -78,23 +75,32 @@ def correct_bias(bench: Workbench, source: str, corrected: str) -> None:
     )
 
 
-def _extract_brain(bench: Workbench) -> np.ndarray:
+def _extract_brain(bench: Workbench, n4_bench: Workbench) -> None:
+    """From upright.nii to corrected.nii, brain.nii and brain_mask.nii."""
+    bench.run(
+        fsl.RobustFOV, in_file="upright.nii", out_roi="head.nii", out_transform="crop.mat", brainsize=NECK_MM
+    )
+    correct_bias(n4_bench, "head.nii", "corrected.nii")
     bench.run(fsl.BET, in_file="corrected.nii", out_file="brain.nii", mask=True, **BET)
-    mask, affine = volumes.load(bench.folder / "brain_mask.nii")
+    _require_brain(*volumes.load(bench.folder / "brain_mask.nii"))
+
+
+def _keep_all(bench: Workbench, n4_bench: Workbench) -> None:
+    """The same three files for a scan that is already stripped. Unmasked, N4 would fit the zeros too."""
+    brain, affine = volumes.load(bench.folder / "upright.nii")
+    mask = ndimage.binary_fill_holes(brain > 0).astype(np.uint8)
+    _require_brain(mask, affine)
+    volumes.save(mask, affine, bench.folder / "brain_mask.nii")
+    correct_bias(n4_bench, "upright.nii", "corrected.nii", "brain_mask.nii")
+    shutil.copyfile(bench.folder / "corrected.nii", bench.folder / "brain.nii")
+
+
+def _require_brain(mask: np.ndarray, affine: np.ndarray) -> None:
     brain_ml = np.count_nonzero(mask) * Grid(mask.shape, affine).voxel_ml
     if not BRAIN_ML[0] < brain_ml < BRAIN_ML[1]:
         raise ScanError(
-            f"BET found no brain: its mask holds {brain_ml:.0f} ml.", "Is it a T1-weighted scan of a head?"
+            f"No brain was found: the mask holds {brain_ml:.0f} ml.", "Is it a T1-weighted scan of a head?"
         )
-    return mask > 0
-
-
-def _keep_all(bench: Workbench, brain: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """Write BET's two files for a scan that is already stripped."""
-    mask = ndimage.binary_fill_holes(brain > 0)
-    volumes.save(brain, affine, bench.folder / "brain.nii")
-    volumes.save(mask.astype(np.uint8), affine, bench.folder / "brain_mask.nii")
-    return mask
 
 
 def _register(bench: Workbench) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ FSL_TEMPLATE = "MNI152_T1_1mm_brain.nii.gz"
 VERSION = 1  # Raise it whenever a change to quasiraw.py moves its numbers.
 NECK_MM = 170  # what robustfov keeps below the top of the head
 N4: dict[str, Any] = {
+    "sampling_mm": 4,  # of the fit, as ANTs does by default for 1 mm; the field is far smoother than that
     "iterations": [50, 50, 50, 50],
     "threshold": 0.001,
     "mesh": "1x1x1",

@@ -19,7 +19,7 @@ POSE = from_matvec(euler2mat(0.12, -0.08, 0.15), [14, -31, 42])
 
 @dataclass
 class Phantom:
-    """A simulated head with a lesion on its left, lying askew above a long neck, stored in sagittal slices."""
+    """A simulated head with a lesion on its left, askew above a long neck, stored in sagittal slices."""
 
     path: Path
     tissues: np.ndarray  # the true GM, WM and CSF fractions

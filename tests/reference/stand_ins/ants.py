@@ -1,4 +1,4 @@
-"""N4BiasFieldCorrection, which corrects nothing. test_real_n4.py runs the real one."""
+"""N4BiasFieldCorrection, which corrects nothing. The cluster tests run the real one."""
 
 import re
 import shutil
