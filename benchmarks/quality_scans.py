@@ -1,5 +1,6 @@
 """Clean, damaged and unfit real scans, taken through the native engine. Finished work is kept."""
 
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -15,11 +16,13 @@ from nibabel.affines import apply_affine
 
 from benchmarks.quality_damage import AMOUNTS, DEGREES, IMAGE_DAMAGE, displacement, failed_mask
 from brainprep.cohort.find import Scan, find_scans
+from brainprep.config import parse_config
 from brainprep.native import quasiraw
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.measure import measure
+from brainprep.pipeline.plan import Setup
 from brainprep.pipeline.records import read_records
-from brainprep.pipeline.scan_jobs import process
+from brainprep.pipeline.scan_jobs import ScanWork
 from qc.files import read_measures
 from qc.images import Volume
 from qc.measure import VERSION
@@ -81,6 +84,13 @@ def _damaged(ixi: list[Case], miccai: list[Case], work: Path) -> Iterator[Case]:
 def is_done(layout: Layout, case: Case, streams: list[str]) -> bool:
     measures = read_measures(layout.measures(case.scan.scan_id)) or {}
     return read_records(layout, case.scan).keys() >= set(streams) and measures.get("version") == VERSION
+
+
+def process(layout: Layout, scan: Scan, stream: str) -> None:
+    setup = Setup.of(parse_config({"input": scan.path.parent, "output": layout.root}))
+    with tempfile.TemporaryDirectory() as scratch:
+        work = ScanWork(setup, scan, Path(scratch))
+        work.keep(stream, work.attempt(stream))
 
 
 def run(layout: Layout, case: Case, streams: list[str]) -> None:

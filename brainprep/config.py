@@ -12,22 +12,39 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    ValidationInfo,
 )
 
 from brainprep.containers import IMAGES, Tools
 from brainprep.learn.declared import validated
 from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment, Listed
-from brainprep.pipeline.streams import STREAMS, with_needed
+from brainprep.pipeline.engines import ENGINES, NATIVE, REFERENCE, stage_of
+from brainprep.pipeline.streams import STREAMS, stream_named
 from brainprep.settings import checked
-from featurestore.errors import suggest
+from featurestore.errors import UsageError, suggest
 from qc.config import QCConfig
 
 
-def _native_only(engine: Any) -> str:
-    engine = str(engine).lower()
-    if engine == "reference":
-        raise ValueError("this version has no reference engine; use `native`.")
-    return engine
+def _engines(choice: Any, default: str) -> dict[str, str]:
+    """Each stream's engine, from one name, a mapping, or text such as `native,surface=reference`."""
+    if not isinstance(choice, Mapping):
+        parts = choice if isinstance(choice, list) else str(choice or default).split(",")
+        choice = {stream.strip(): name for stream, _, name in (str(part).rpartition("=") for part in parts)}
+        if len(choice) < len(parts):
+            raise UsageError("A stream is given two engines.", "Write it as in `native,surface=reference`.")
+    named = {
+        stream and stream_named(str(stream)): str(name).strip().lower() for stream, name in choice.items()
+    }
+    if unknown := [name for name in named.values() if name not in ENGINES]:
+        raise UsageError(f"'{unknown[0]}' is not an engine.", suggest(unknown[0], ENGINES))
+    return {stream: named.get(stream, named.get("", default)) for stream in STREAMS}
+
+
+def _with_needed(names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    """A stream brings those that its engine continues from, unless another engine is set for them."""
+    engine, wanted = info.data["engine"], {stream_named(name) for name in names or [""]}
+    needs = {n for s in wanted for n in stage_of(engine[s], s).needs if engine[n] == engine[s]}
+    return tuple(stream for stream in STREAMS if stream in wanted | needs)
 
 
 def _known_images(images: dict[str, Path]) -> dict[str, Path]:
@@ -64,8 +81,10 @@ class Config(BaseModel):
     output: Location
     participants: Location | None = None
     participant_label: Annotated[list[str], Listed] = []
-    streams: Annotated[tuple[str, ...], Listed, AfterValidator(with_needed)] = tuple(STREAMS)
-    engine: Annotated[Literal["native"], BeforeValidator(_native_only)] = "native"
+    engine: dict[str, str] = dict.fromkeys(STREAMS, NATIVE)
+    streams: Annotated[tuple[str, ...], Listed, AfterValidator(_with_needed)] = tuple(STREAMS)
+    device: Annotated[Literal["cpu", "cuda"], BeforeValidator(lambda name: str(name).lower())] = "cpu"
+    scans_per_job: PositiveInt | None = Field(None, description="By default up to 20, in a large cohort.")
     threads: PositiveInt | None = Field(
         None, description="For each scan; by default spare cores are shared out."
     )
@@ -85,5 +104,7 @@ class Config(BaseModel):
         return Tools(self.images, self.image_folder, self.fs_license, self.container_args)
 
 
-def parse_config(settings: Mapping[str, Any]) -> Config:
-    return checked(Config, settings)
+def parse_config(settings: Mapping[str, Any], *, containers: bool = False) -> Config:
+    """Under Snakemake's containers the default engine is the reference."""
+    engines = _engines(settings.get("engine"), REFERENCE if containers else NATIVE)
+    return checked(Config, {**settings, "engine": engines})

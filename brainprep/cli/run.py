@@ -18,7 +18,17 @@ def run(
     streams: Annotated[
         str | None, typer.Option(help="With commas: quasiraw,vbm,surface. All by default.")
     ] = None,
-    engine: Annotated[str | None, typer.Option(help="native, the default.")] = None,
+    engine: Annotated[
+        str | None,
+        typer.Option(
+            help="native or reference; by stream as in native,surface=reference. "
+            "The default is native, or reference with -- --use-singularity."
+        ),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="For the native engine: cpu, the default, or cuda.")
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the jobs to Slurm.")] = False,
     participants: Annotated[Path | None, typer.Option(help="A table of ages, sexes and sites.")] = None,
     participant_label: Annotated[
         list[str] | None, typer.Option(help="Only these participants; repeat it, or use commas.")
@@ -33,7 +43,6 @@ def run(
     """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
     from itertools import takewhile
 
-    from brainprep.config import parse_config
     from brainprep.pipeline.launch import launch
     from brainprep.settings import read_settings
 
@@ -42,12 +51,18 @@ def run(
         more = list(takewhile(lambda word: not word.startswith("-"), arguments))
         participant_label, arguments = [*participant_label, *more], arguments[len(more) :]
     options = {
-        "input": input, "output": output, "streams": streams, "engine": engine, "participants": participants,
-        "participant_label": ",".join(participant_label or []), "retry_failed": retry_failed,
+        "input": input,
+        "output": output,
+        "streams": streams,
+        "engine": engine,
+        "device": device,
+        "participants": participants,
+        "participant_label": ",".join(participant_label or []),
+        "retry_failed": retry_failed,
         "change_recipe": change_recipe,
-    }  # fmt: skip
+    }
     settings = (read_settings(config) if config else {}) | {k: v for k, v in options.items() if v}
-    raise typer.Exit(launch(parse_config(settings), cores, arguments))
+    raise typer.Exit(launch(settings, arguments, cores=cores, slurm=slurm))
 
 
 @app.command()

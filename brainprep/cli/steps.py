@@ -1,5 +1,7 @@
 """`brainprep step`: what the workflow's rules call. Each reads the plan in the current folder, OUTPUT."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,27 +20,19 @@ def _plan() -> "Plan":
 
 
 @app.command()
-def stream(name: str, scan_id: str) -> None:
-    from brainprep.pipeline.scan_jobs import process
+def batch(rule: str, name: str, attempt: int, threads: int) -> None:
+    from brainprep.pipeline.batches import Batch
 
-    plan = _plan()
-    process(plan.layout, plan.scans[scan_id], name)
-
-
-@app.command()
-def died(name: str, scan_id: str, exit_status: int) -> None:
-    from brainprep.pipeline.scan_jobs import record_death
-
-    plan = _plan()
-    record_death(plan.layout, plan.scans[scan_id], name, exit_status)
+    # Slurm warns before it kills. Leaving by an exception clears the node's scratch folder.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    raise typer.Exit(0 if Batch(_plan(), rule, name, attempt, threads).run() else 1)
 
 
 @app.command()
-def measure(scan_id: str) -> None:
-    from brainprep.pipeline.measure import measure
+def see() -> None:
+    from brainprep.pipeline.preflight import Sight
 
-    plan = _plan()
-    measure(plan.layout, plan.scans[scan_id])
+    Sight.model_validate_json(sys.stdin.read()).check()
 
 
 @app.command()

@@ -8,10 +8,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from brainprep.containers.image import runtime
-from brainprep.shipped import DEFINITIONS, WORKFLOW
+from brainprep.shipped import DEFINITIONS, PACKAGES, WORKFLOW
 from featurestore.errors import BrainprepError
-
-_PACKAGES = ("brainprep", "qc", "featurestore")
 
 
 def build(name: str, destination: Path, arguments: Sequence[str] = ()) -> None:
@@ -37,8 +35,8 @@ def _lay_out_brainprep(context: Path) -> None:
     """The code that is running now, so that the image and the host agree."""
     code, ours = context / "code", distribution("brainprep")
     no_bytecode = shutil.ignore_patterns("__pycache__")
-    for package in _PACKAGES:
-        shutil.copytree(Path(__file__).parents[2] / package, code / package, ignore=no_bytecode)
+    for package in PACKAGES:
+        shutil.copytree(package, code / package.name, ignore=no_bytecode)
     shutil.copytree(WORKFLOW, code / "brainprep/workflow", dirs_exist_ok=True)
     (metadata := code / f"brainprep-{ours.version}.dist-info").mkdir()
     (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: brainprep\nVersion: {ours.version}\n")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,6 +77,6 @@ class Stage:
     # copy what jobs and `resources` need out of the images into the empty folder, which becomes `shared`.
     prepare: Callable[[Tools, Path], None] = lambda _tools, _shared: None
 
-    @property
+    @cached_property
     def required(self) -> list[str]:
         return [role for role in self.files if role not in self.optional]

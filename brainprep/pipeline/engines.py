@@ -1,6 +1,7 @@
 """Each engine's stages, by stream."""
 
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 
 from brainprep.pipeline.contract import Stage
@@ -10,6 +11,7 @@ _MODULES = {NATIVE: "brainprep.pipeline.native_stages", REFERENCE: "brainprep.re
 ENGINES = tuple(_MODULES)
 
 
+@cache
 def stages_of(engine: str) -> Mapping[str, Stage]:
     return import_module(_MODULES[engine]).STAGES
 

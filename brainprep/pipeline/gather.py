@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from brainprep.cohort.names import Scan
+from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.plan import Plan
 from brainprep.pipeline.records import Record, read_records
 from brainprep.pipeline.streams import STREAMS
-from brainprep.templates.resources import resources_of
 from featurestore import Writer
+from featurestore.errors import BrainprepError
 from featurestore.manifest import canonical
 from qc.cohort import assess_cohort
 
@@ -21,7 +22,18 @@ Records = dict[str, dict[str, Record]]  # by scan, then by stream
 
 # The store's own columns. A participants table's column of such a name gets the prefix `participants_`.
 _OURS = (
-    *("tiv", "gmv", "wmv", "csfv", "tiv_method", "stripped", "simulated", "in_input", "imported_from"),
+    *(
+        "tiv",
+        "etiv",
+        "gmv",
+        "wmv",
+        "csfv",
+        "tiv_method",
+        "stripped",
+        "simulated",
+        "in_input",
+        "imported_from",
+    ),
     *("person", "best_run", "duplicate_of", "same_person_as", "status", "reason", "qc_pass"),
     *(f"{column}_{stream}" for column in ("status", "reason", "qc_pass") for stream in STREAMS),
 )
@@ -30,7 +42,7 @@ _OURS = (
 def gather(plan: Plan) -> None:
     layout = plan.layout
     records = {scan_id: read_records(layout, scan) for scan_id, scan in plan.scans.items()}
-    streams = list(STREAMS)[: max(map(len, records.values()))]
+    streams = [stream for stream in STREAMS if any(stream in found for found in records.values())]
     people = pd.read_parquet(layout.participants)
     people = people.rename(columns={name: f"participants_{name}" for name in _OURS})
     scans = people.join(pd.DataFrame([dict(_row(r, streams)) for r in records.values()], list(records)))
@@ -76,23 +88,30 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
         writer.drop(feature, scan_id)
     if not done:
         return
-    writer.define(feature, next(iter(done.values())).recipe, replace=plan.config.change_recipe)
+    first = next(iter(done.values()))
+    if other := next((i for i, record in done.items() if record.recipe != first.recipe), None):
+        raise BrainprepError(
+            f"The {stream} results of {next(iter(done))} and {other} were made by different recipes.",
+            f"Run the {stream} stream with --change-recipe.",
+        )
+    stage = stage_of(first.engine, stream)
+    writer.define(stage.feature(feature, first.recipe), first.recipe, replace=plan.config.change_recipe)
     stored, provenance = writer.stored(feature), writer.stored(feature, "provenance")
     if not stored:
-        for role, resource in resources_of(feature).items():
+        for role, resource in stage.resources(feature, plan.layout.shared(stream, first.recipe)).items():
             writer.attach(feature, role, resource)
     for scan_id, record in done.items():
         if stored.get(scan_id) != record.source.sha256 or provenance[scan_id] != canonical(record.provenance):
-            values = _values(plan.layout, plan.scans[scan_id], record, feature)
+            values = _values(plan.layout, plan.scans[scan_id], record, stream, feature)
             writer.put(
                 feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.provenance
             )
 
 
-def _values(layout: Layout, scan: Scan, record: Record, feature: str) -> np.ndarray:
+def _values(layout: Layout, scan: Scan, record: Record, stream: str, feature: str) -> np.ndarray:
     if feature in record.result.tables:
         return np.array(record.result.tables[feature], float)
-    path = layout.derivative(scan, feature)
+    path = layout.derivative(scan, feature, stage_of(record.engine, stream).files)
     return (
         np.load(path)
         if path.suffix == ".npy"

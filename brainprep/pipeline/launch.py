@@ -4,74 +4,87 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, redirect_stderr
-from pathlib import Path
+from typing import Any
 
 import psutil
 
-from brainprep.config import Config
-from brainprep.pipeline.plan import Plan
+from brainprep.config import parse_config
+from brainprep.pipeline.plan import Deployment, Plan
 from brainprep.pipeline.progress import show_progress
 from brainprep.pipeline.session import open_session
 from brainprep.pipeline.status import status_of
+from brainprep.shipped import WORKFLOW
 from brainprep.templates.cache import cache_root
 from featurestore import Store
 from featurestore.errors import UsageError
 from featurestore.files import write_text
 
-_PACKAGE = Path(__file__).parents[1]
-# The wheel carries the workflow inside the package; a clone has it beside the package.
-WORKFLOW = next(folder for folder in (_PACKAGE / "workflow", _PACKAGE.parent / "workflow") if folder.exists())
 SOME_FAILED = 3
 MEMORY_SHARE = 0.9  # of the machine's, for all jobs together
 
 
-def launch(config: Config, cores: int | None, arguments: Sequence[str]) -> int:
+def launch(settings: Mapping[str, Any], arguments: Sequence[str], *, cores: int | None, slurm: bool) -> int:
     """Do what is left to do, and return the exit status."""
-    session = open_session(config)
-    if not session.plan.cohort_jobs and not arguments:
-        print("Nothing to do.", file=sys.stderr)
-        return summarise(session.plan)
-    from snakemake.cli import args_to_api, get_argument_parser, parse_args
+    from snakemake.cli import args_to_api, get_argument_parser
 
-    theirs = get_argument_parser().parse_args(arguments)
-    if theirs.config or theirs.configfile or theirs.directory:
+    typed = get_argument_parser().parse_args(arguments)
+    if typed.config or typed.configfile or typed.directory:
         raise UsageError(
             "Snakemake's --config, --configfile and --directory are set by `brainprep run`.",
             "Put --config FILE before the --.",
         )
-    dry = theirs.dryrun or theirs.executor == "dryrun"
-    if not dry:
-        session.fetch_templates()
-    settings = session.layout.private / "config.json"
-    write_text(settings, config.model_dump_json())
-    ours: list[object] = [
-        "--snakefile",
-        WORKFLOW / "Snakefile",
-        "--configfile",
-        settings,
-        "--directory",
-        config.output,
-    ]
-    ours += [] if theirs.workflow_profile else ["--workflow-profile", WORKFLOW / "profiles/default"]
+    profile = WORKFLOW / "profiles" / ("slurm" if slurm else "default")
+    ours: list[object] = ["--snakefile", WORKFLOW / "Snakefile"]
+    ours += [] if typed.workflow_profile else ["--workflow-profile", profile]
     ours += ["--cores", cores] if cores else []
-    ours += [] if dry or theirs.quiet else ["--quiet", "all"]
-    if not (theirs.executor or theirs.profile or theirs.resources):
+    _, theirs = _parse([*arguments, *ours])  # with what profiles add
+    deployment = Deployment.of(
+        theirs.software_deployment_method, theirs.apptainer_args, use_apptainer=theirs.use_apptainer
+    )
+    session = open_session(parse_config(settings, containers=deployment.containers), deployment)
+    plan = session.plan
+    if not plan.cohort_jobs and not arguments:
+        print("Nothing to do.", file=sys.stderr)
+        return summarise(plan)
+
+    dry = theirs.dryrun or theirs.executor == "dryrun"
+    local = theirs.executor in (None, "local", "dryrun")
+    if plan.cohort_jobs and not dry:
+        session.get_ready(local=local)
+    write_text(saved := plan.layout.private / "config.json", plan.config.model_dump_json())
+    ours += ["--configfile", saved, "--directory", plan.layout.root]
+    ours += [] if dry or theirs.quiet or not local else ["--quiet", "all"]
+    if local and not theirs.resources:
         ours += ["--resources", f"mem_mb={MEMORY_SHARE * psutil.virtual_memory().total / 1e6:.0f}"]
-    with redirect_stderr(io.StringIO()):  # it announces the profile
-        parser, options = parse_args([*arguments, *map(str, ours)])
+    parser, options = _parse([*arguments, *ours])
     # Snakemake keeps a cache under the home folder, which may be read-only.
-    os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=str(session.layout.private / "cache"))
-    with nullcontext() if dry or not session.plan.cohort_jobs else show_progress(session.plan):
+    os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=str(plan.layout.private / "cache"))
+    with show_progress(plan) if plan.cohort_jobs and local and not dry else nullcontext():
         succeeded = args_to_api(options, parser)
     if not succeeded:
-        print(
-            f"The workflow stopped. Its logs are in {config.output / 'logs'}; the same command resumes it.",
-            file=sys.stderr,
-        )
+        print(*_last_words(plan), sep="\n", file=sys.stderr)
         return 1
-    return 0 if dry else summarise(session.plan)
+    return 0 if dry else summarise(plan)
+
+
+def _last_words(plan: Plan) -> Iterator[str]:
+    logs = sorted(plan.layout.root.glob(f"logs/*/*{plan.token}.log"), key=lambda log: log.stat().st_mtime)
+    for log in [log for log in logs if log.stat().st_size][-3:]:
+        yield f"{log.relative_to(plan.layout.root)}: " + log.read_text(errors="replace").splitlines()[-1]
+    yield (
+        f"The workflow stopped. Its logs are in {plan.layout.root / 'logs'}, and `-- --quiet rules` shows "
+        "Snakemake's own errors. The same command resumes it."
+    )
+
+
+def _parse(words: Sequence[object]) -> tuple[ArgumentParser, Namespace]:
+    from snakemake.cli import parse_args
+
+    with redirect_stderr(io.StringIO()):  # it announces the profile
+        return parse_args([str(word) for word in words])
 
 
 def summarise(plan: Plan) -> int:

@@ -1,14 +1,18 @@
 """Every path under OUTPUT."""
 
+import hashlib
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from brainprep.cohort.names import Scan
 from brainprep.templates.cache import SPACE
 
 PRIVATE = ".brainprep"
 
-# A scan's derivatives, by role. Those with no `space` are in the scan's own world coordinates.
+# The native engine's derivatives, by role. Those with no `space` are in the scan's own world coordinates.
 DERIVATIVES = {
     "mask": "desc-brain_mask.nii.gz",
     "corrected": "desc-preproc_T1w.nii.gz",
@@ -52,6 +56,22 @@ class Layout:
     def participants(self) -> Path:
         return self.private / "participants.parquet"
 
+    @property
+    def markers(self) -> Path:
+        return self.private / "markers"
+
+    @property
+    def submitted(self) -> Path:
+        """Exists while a run may have jobs in Slurm."""
+        return self.private / "submitted"
+
+    def shared(self, stream: str, recipe: Mapping[str, Any]) -> Path:
+        key = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
+        return self.private / "shared" / f"{stream}-{key[:16]}"
+
+    def work(self, scan_id: str, stream: str) -> Path:
+        return self.private / "work" / f"{scan_id}.{stream}"
+
     def model(self, name: str) -> Path:
         return self.root / "models" / name
 
@@ -68,8 +88,8 @@ class Layout:
         session = [f"ses-{scan.session}"] if scan.session else []
         return self.root.joinpath(scan.participant_id, *session, "anat")
 
-    def derivative(self, scan: Scan, role: str) -> Path:
-        return self.anat(scan) / f"{scan.scan_id}_{DERIVATIVES[role]}"
+    def derivative(self, scan: Scan, role: str, files: Mapping[str, str] = DERIVATIVES) -> Path:
+        return self.anat(scan) / f"{scan.scan_id}_{files[role]}"
 
     def record(self, scan: Scan, stream: str) -> Path:
         return self.anat(scan) / f"{scan.scan_id}_desc-{stream}_status.json"

@@ -1,42 +1,58 @@
 """Hand one scan's derivatives to QC. It reads files only, so it serves every engine."""
 
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 
 from brainprep.cohort.images import read_scan
 from brainprep.cohort.names import Scan
 from brainprep.pipeline import gifti
+from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.records import read_records
-from brainprep.pipeline.streams import STREAMS
-from brainprep.templates.cache import template_array
+from brainprep.pipeline.records import Record, read_records
 from featurestore.errors import ScanError
-from featurestore.grids import QUASIRAW_GRID, VBM_GRID
-from qc.measure import Hemisphere, ScanImages, measure_scan
+from qc.files import read_measures
+from qc.measure import VERSION, Hemisphere, ScanImages, measure_scan
 
 _IMAGES = ("mask", "corrected", "quasiraw", "tissues", "atlas", "vbm")
+_SURFACES = {f"{kind}_{side}" for kind in ("white", "pial", "maps") for side in "LR"}
+
+
+def is_measured(layout: Layout, scan_id: str) -> bool:
+    return (read_measures(layout.measures(scan_id)) or {}).get("version") == VERSION
 
 
 def measure(layout: Layout, scan: Scan) -> None:
-    done = {stream: r.result for stream, r in read_records(layout, scan).items() if r.status == "ok"}
-    roles = [role for stream in done for role in STREAMS[stream].roles]
+    done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
+    paths = {}
+    for stream, record in done.items():
+        stage = stage_of(record.engine, stream)
+        made = {role: layout.derivative(scan, role, stage.files) for role in stage.files}
+        paths |= {role: path for role, path in made.items() if role in stage.required or path.exists()}
+    to_template = done["quasiraw"].result.to_template if "quasiraw" in done else None
     images = ScanImages(
         raw=_raw(scan),
-        to_template=np.array(done["quasiraw"].to_template) if done else None,
-        quasiraw_template=nib.Nifti1Image(template_array("t1"), QUASIRAW_GRID.affine),
-        vbm_template=nib.Nifti1Image(template_array("gm"), VBM_GRID.affine),
-        surfaces={side: _hemisphere(layout, scan, side) for side in "LR"} if "surface" in done else None,
-        xhemi=np.load(layout.derivative(scan, "xhemi")) if "surface" in done else None,
-        **{role: nib.load(layout.derivative(scan, role)) for role in _IMAGES if role in roles},  # type: ignore[arg-type]
+        to_template=np.array(to_template) if to_template else None,
+        quasiraw_template=_template(layout, "quasiraw", done),
+        vbm_template=_template(layout, "vbm", done),
+        surfaces={side: _hemisphere(paths, side) for side in "LR"} if paths.keys() >= _SURFACES else None,
+        xhemi=np.load(paths["xhemi"]) if "xhemi" in paths else None,
+        **{role: nib.load(paths[role]) for role in _IMAGES if role in paths},  # type: ignore[arg-type]
     )
     measure_scan(images, layout.measures(scan.scan_id))
 
 
-def _hemisphere(layout: Layout, scan: Scan, side: str) -> Hemisphere:
-    (white, faces), (pial, _) = (
-        gifti.load_surface(layout.derivative(scan, f"{kind}_{side}")) for kind in ("white", "pial")
-    )
-    maps = gifti.load_maps(layout.derivative(scan, f"maps_{side}"))
+def _template(layout: Layout, stream: str, done: dict[str, Record]) -> nib.Nifti1Image | None:
+    if stream not in done:
+        return None
+    shared = layout.shared(stream, done[stream].recipe)
+    return stage_of(done[stream].engine, stream).resources(stream, shared).get("template")
+
+
+def _hemisphere(paths: dict[str, Path], side: str) -> Hemisphere:
+    (white, faces), (pial, _) = (gifti.load_surface(paths[f"{kind}_{side}"]) for kind in ("white", "pial"))
+    maps = gifti.load_maps(paths[f"maps_{side}"])
     return Hemisphere(white, pial, faces, maps["inflated"], maps["thickness"])
 
 

@@ -14,9 +14,11 @@ SLOW_CORE = 6  # times the usual seconds, to reserve
 
 
 def _run(stream: str, job: Job) -> Result:
+    from brainprep.native.device import computing_on
     from brainprep.native.jobs import JOBS
 
-    return JOBS[stream](job.source, job.path, job.earlier)
+    with computing_on(job.device):
+        return JOBS[stream](job.source, job.path, job.earlier)
 
 
 def _resources(feature: str, _shared: Path) -> dict[str, Any]:

@@ -1,40 +1,91 @@
 """The plan of one run, which is made once and which every job reads."""
 
 import hashlib
+import os
+import shlex
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from brainprep.cohort.names import Scan
 from brainprep.config import Config
+from brainprep.containers import Tools
+from brainprep.pipeline.contract import Recipe, Stage
+from brainprep.pipeline.engines import NATIVE, stage_of
 from brainprep.pipeline.layout import Layout
 from featurestore.files import write_text
 from featurestore.manifest import MANIFEST, digest
 
 MEASURE, STORE, REPORT = "measure", "store", "report"
+SCANS = "scans"  # the rule that takes a batch of scans through their native streams and MEASURE
 
 
 def model_step(name: str) -> str:
     return f"model-{name}"
 
 
-class Plan(BaseModel):
+class Deployment(BaseModel):
+    """Whether Snakemake runs rules in containers, and its --singularity-args."""
+
+    model_config = ConfigDict(frozen=True)
+
+    containers: bool = False
+    arguments: str = ""
+
+    @classmethod
+    def of(cls, methods: Any, arguments: str | None, *, use_apptainer: bool = False) -> Self:
+        """From Snakemake's --sdm, or its older flag."""
+        containers = use_apptainer or any(method.name == "APPTAINER" for method in methods)
+        return cls(containers=containers, arguments=arguments or "")
+
+
+class Setup(BaseModel):
+    """How each scan is processed."""
+
     config: Config
-    token: str  # names this run's markers, so that those of a killed run mean nothing
+    deployment: Deployment = Deployment()
+    recipes: dict[str, Recipe] = {}  # by requested stream
+    digests: dict[str, str] = {}  # by image in use
+
+    @classmethod
+    def of(cls, config: Config, deployment: Deployment | None = None) -> "Setup":
+        setup = Setup(config=config, deployment=deployment or Deployment())
+        setup.recipes = {stream: setup.stage(stream).recipe(setup.tools) for stream in config.streams}
+        return setup
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.config.output)
+
+    @property
+    def tools(self) -> Tools:
+        theirs = shlex.split(os.path.expandvars(self.deployment.arguments))
+        return replace(self.config.tools, arguments=(*self.config.container_args, *theirs))
+
+    def stage(self, stream: str) -> Stage:
+        return stage_of(self.config.engine[stream], stream)
+
+    def steps_of(self, rule: str) -> list[str]:
+        """What a job of this rule does to each scan. Every other engine's stream has a rule of its name."""
+        if rule != SCANS:
+            return [rule]
+        return [*(stream for stream in self.config.streams if self.config.engine[stream] == NATIVE), MEASURE]
+
+
+class Plan(Setup):
+    token: str  # names this run's markers and jobs, so that those of a killed run mean nothing
     simulated: bool
     scans: dict[str, Scan]
     scan_jobs: dict[str, list[str]]  # for each stream and for MEASURE, the scans that wait for it
+    batches: dict[str, list[str]] = {}  # the scans of each SCANS job, by the first of them
     keys: dict[str, str]  # for each cohort step, a digest of what it depends on besides the store
     cohort_jobs: list[str]
 
     @classmethod
     def load(cls, output: Path) -> Self:
         return cls.model_validate_json(Layout(output).plan.read_bytes())
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.config.output)
 
     def is_current(self, step: str) -> bool:
         stamp = self.layout.stamp(step)

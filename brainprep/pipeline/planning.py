@@ -1,7 +1,8 @@
 """Decide what is left to do, from checksums and recipes. File times and folders decide nothing."""
 
-import uuid
+import os
 from collections import Counter
+from dataclasses import replace
 from importlib.metadata import version
 
 import pyarrow.parquet as pq
@@ -10,43 +11,44 @@ from brainprep.cohort.companions import read_json
 from brainprep.cohort.find import Scan, find_scans
 from brainprep.cohort.load import Cohort
 from brainprep.config import Config
-from brainprep.native.recipes import RECIPES
-from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.plan import MEASURE, REPORT, STORE, Plan, key_of, model_step
+from brainprep.containers.binds import real_folder
+from brainprep.pipeline.engines import stage_of
+from brainprep.pipeline.measure import is_measured
+from brainprep.pipeline.plan import MEASURE, REPORT, STORE, Plan, Setup, key_of, model_step
 from brainprep.pipeline.records import Record, Source, read_records
 from brainprep.pipeline.streams import STREAMS
+from brainprep.pipeline.survivors import new_token
 from featurestore.errors import UsageError
 from featurestore.files import sha256
 from featurestore.manifest import MANIFEST, differences, parse
-from qc.files import read_measures
-from qc.measure import VERSION as MEASURES_VERSION
 
 
-def make_plan(config: Config, cohort: Cohort) -> tuple[Plan, dict[str, str]]:
-    """The plan; and for each scan with outdated results, the first stream from which they are."""
-    layout = Layout(config.output)
+def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]:
+    """The plan; and by scan, the streams whose results are outdated."""
+    config, layout = setup.config, setup.layout
     chosen = set(
         find_scans(config.input, config.participant_label) if config.participant_label else cohort.scans
     )
     jobs: dict[str, list[str]] = {step: [] for step in (*config.streams, MEASURE)}
     scans, outdated, states = {}, {}, []
-    changes = _changes_to_store(layout, config)
+    changes = _changes_to_store(setup)
     for scan in cohort.scans:
         records = read_records(layout, scan)
         if not records and scan not in chosen:
             continue
-        scans[scan.scan_id] = scan
-        changes.update(_recipe_changes(records, config))
-        current = _still_current(layout, scan, records, config, retry=scan in chosen)
+        # Inside a container, a folder that is a symlink would lead nowhere.
+        inside = setup.deployment.containers
+        scans[scan.scan_id] = replace(scan, path=real_folder(scan.path)) if inside else scan
+        changes.update(_recipe_changes(records, setup))
+        current = _still_current(setup, scan, records, is_chosen=scan in chosen)
         if len(current) < len(records):
-            outdated[scan.scan_id] = list(records)[len(current)]
-        waiting = config.streams[len(current) :] if scan in chosen else ()
+            outdated[scan.scan_id] = [stream for stream in records if stream not in current]
+        waiting = [stream for stream in config.streams if stream not in current and scan in chosen]
         for stream in waiting:
             jobs[stream].append(scan.scan_id)
-        measures = read_measures(layout.measures(scan.scan_id)) or {}
-        if waiting or scan.scan_id in outdated or measures.get("version") != MEASURES_VERSION:
+        if waiting or scan.scan_id in outdated or not is_measured(layout, scan.scan_id):
             jobs[MEASURE].append(scan.scan_id)
-        states.append((scan.scan_id, max(len(current), len(config.streams) if waiting else 0)))
+        states.append((scan.scan_id, sorted([*current, *waiting])))
     _require_confirmation(changes, config)
 
     simulated = bool(read_json(config.input / "dataset_description.json").get("Simulated"))
@@ -58,60 +60,69 @@ def make_plan(config: Config, cohort: Cohort) -> tuple[Plan, dict[str, str]]:
     keys |= {model_step(e.name): key_of(e.model_dump_json(exclude={"resources"})) for e in config.experiments}
     keys[REPORT] = key_of(keys[STORE], *keys)
     plan = Plan(
-        config=config, token=uuid.uuid4().hex[:12], simulated=simulated,
-        scans=scans, scan_jobs=jobs, keys=keys, cohort_jobs=[],
-    )  # fmt: skip
+        **dict(setup),
+        token=new_token(config.output),
+        simulated=simulated,
+        scans=scans,
+        scan_jobs=jobs,
+        keys=keys,
+        cohort_jobs=[],
+    )
     plan.cohort_jobs = _cohort_jobs(plan)
     return plan, outdated
 
 
-def _still_current(
-    layout: Layout, scan: Scan, records: dict[str, Record], config: Config, *, retry: bool
-) -> list[str]:
-    """The leading streams whose results still stand."""
+def _still_current(setup: Setup, scan: Scan, records: dict[str, Record], *, is_chosen: bool) -> list[str]:
+    """The streams whose results still stand."""
+    config, layout = setup.config, setup.layout
+    present = set(os.listdir(layout.anat(scan))) if records else set()  # noqa: PTH208
     current: list[str] = []
     source = None
     for stream, record in records.items():
         source = source or Source.of(scan.path, record.source)
-        requested = stream in config.streams
-        again = (
-            retry and requested and record.status == "failed" and (record.transient or config.retry_failed)
-        )
-        roles = STREAMS[stream].roles if record.status == "ok" else ()
+        stage, requested = stage_of(record.engine, stream), stream in config.streams
+        retry = record.status == "failed" and (record.transient or config.retry_failed)
+        roles = stage.required if record.status == "ok" else ()
+        made_from = [
+            need
+            for need in stage.needs
+            if config.engine[need] == record.engine and (need in records or need in config.streams)
+        ]
         if (
-            again
+            (retry and requested and is_chosen)
             or source.sha256 != record.source.sha256
-            or (requested and record.recipe != RECIPES[stream])
-            or not all(layout.derivative(scan, role).exists() for role in roles)
+            or (requested and record.recipe != setup.recipes[stream])
+            or not all(f"{scan.scan_id}_{stage.files[role]}" in present for role in roles)
+            or not all(need in current for need in made_from)
         ):
-            break
+            continue
         if source != record.source:  # touched or copied: spare the next run the checksum
             record.model_copy(update={"source": source}).write(layout.record(scan, stream))
         current.append(stream)
     return current
 
 
-def _recipe_changes(records: dict[str, Record], config: Config) -> list[tuple[str, str]]:
+def _recipe_changes(records: dict[str, Record], setup: Setup) -> list[tuple[str, str]]:
     return [
-        (stream, "; ".join(differences(record.recipe, RECIPES[stream])))
+        (stream, "; ".join(differences(record.recipe, setup.recipes[stream])))
         for stream, record in records.items()
-        if stream in config.streams and record.status == "ok" and record.recipe != RECIPES[stream]
+        if record.status == "ok" and record.recipe != setup.recipes.get(stream, record.recipe)
     ]
 
 
-def _changes_to_store(layout: Layout, config: Config) -> Counter[tuple[str, str]]:
-    manifest = layout.store / MANIFEST
-    if not manifest.exists():
+def _changes_to_store(setup: Setup) -> Counter[tuple[str, str]]:
+    store = setup.layout.store
+    if not (store / MANIFEST).exists():
         return Counter()
-    if "imported_from" in pq.read_schema(layout.store / "tables/scans.parquet").names:
-        raise UsageError(f"{layout.store} was imported, so a run cannot add to it.", "Choose another OUTPUT.")
-    stored = parse(manifest.read_bytes(), layout.store).recipes
+    if "imported_from" in pq.read_schema(store / "tables/scans.parquet").names:
+        raise UsageError(f"{store} was imported, so a run cannot add to it.", "Choose another OUTPUT.")
+    stored = parse((store / MANIFEST).read_bytes(), store).recipes
     return Counter(
         {
-            (stream, "; ".join(differences(stored[feature], RECIPES[stream]))): 0
-            for stream in config.streams
+            (stream, "; ".join(differences(stored[feature], recipe))): 0
+            for stream, recipe in setup.recipes.items()
             for feature in STREAMS[stream].features
-            if stored.get(feature, RECIPES[stream]) != RECIPES[stream]
+            if stored.get(feature, recipe) != recipe
         }
     )
 
@@ -119,7 +130,7 @@ def _changes_to_store(layout: Layout, config: Config) -> Counter[tuple[str, str]
 def _require_confirmation(changes: Counter[tuple[str, str]], config: Config) -> None:
     if changes and (config.participant_label or not config.change_recipe):
         lines = [
-            f"  {stream} of {count:,} scans, and what follows it ({what})"
+            f"  {stream} of {count:,} scans, and what is made from it ({what})"
             for (stream, what), count in changes.items()
         ]
         raise UsageError(

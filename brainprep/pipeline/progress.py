@@ -1,6 +1,5 @@
 """A progress bar with the time left, fed by the markers that jobs leave."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -10,40 +9,43 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from brainprep.pipeline.plan import MEASURE, Plan
-from brainprep.pipeline.session import marker
-from brainprep.pipeline.streams import STREAMS
+from brainprep.pipeline.plan import MEASURE, SCANS, Plan
+from brainprep.pipeline.scheduling import cost_of, marker
 
 POLL_SECONDS = 1.0
 LOG_SECONDS = 30.0  # between lines, where there is no terminal to draw on
-_MEASURE_SECONDS = 2.0
 _COHORT_SECONDS_A_SCAN = 0.4  # of each cohort step
 
 
 class _Tracker:
-    """Jobs count by their usual cost, so the bar moves evenly whatever order they run in."""
+    """Steps count by their usual cost, so the bar moves evenly whatever order they run in."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.start = plan, time.monotonic()
-        self.cost = {stream: STREAMS[stream].core_seconds for stream in plan.config.streams}
-        self.cost |= {MEASURE: _MEASURE_SECONDS, "cohort": 2 + _COHORT_SECONDS_A_SCAN * len(plan.scans)}
-        self.jobs = {step: len(ids) for step, ids in (plan.scan_jobs | {"cohort": plan.cohort_jobs}).items()}
-        self.done = dict.fromkeys(self.jobs, 0)
+        self.cost = {step: cost_of(plan, step).core_seconds for step in plan.scan_jobs}
+        self.cost["cohort"] = 2 + _COHORT_SECONDS_A_SCAN * len(plan.scans)
+        self.jobs = {step: set(ids) for step, ids in (plan.scan_jobs | {"cohort": plan.cohort_jobs}).items()}
         self.share, self.end = 0.0, 0.0
 
+    def _ended(self, rule: str) -> set[str]:
+        try:
+            return {
+                path.name for path in (self.plan.layout.root / marker(self.plan.token, rule, "")).iterdir()
+            }
+        except FileNotFoundError:
+            return set()
+
     def poll(self) -> str:
-        for step in self.jobs:
-            folder = self.plan.layout.root / marker(self.plan, step, "")
-            self.done[step] = max(self.done[step], sum(len(files) for _, _, files in os.walk(folder)))
-        done, total = (
-            sum(self.cost[step] * n for step, n in jobs.items()) for jobs in (self.done, self.jobs)
-        )
+        finished = {scan_id for name in self._ended(SCANS) for scan_id in self.plan.batches[name]}
+        counts = {step: len(ids & (finished | self._ended(step))) for step, ids in self.jobs.items()}
+        done = sum(self.cost[step] * count for step, count in counts.items())
+        total = sum(self.cost[step] * len(ids) for step, ids in self.jobs.items())
         now = time.monotonic()
         if done / total > self.share:
             self.share, self.end = done / total, self.start + (now - self.start) * total / done
         left = f"{timedelta(seconds=round(max(self.end - now, 0)))} left" if self.end else "starting"
-        if self.done[MEASURE] < self.jobs[MEASURE]:
-            return f"{self.done[MEASURE]:,} of {self.jobs[MEASURE]:,} scans, {left}"
+        if len(finished) < len(self.jobs[MEASURE]):
+            return f"{len(finished):,} of {len(self.jobs[MEASURE]):,} scans, {left}"
         return f"store, models and report, {left}"
 
 

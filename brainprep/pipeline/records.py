@@ -50,6 +50,7 @@ class Record(BaseModel):
     status: Literal["ok", "failed", "skipped"]
     reason: str | None = None
     transient: bool = False  # the machine failed, not the scan: the next run tries again
+    engine: str = "native"
     recipe: dict[str, Any]
     source: Source
     software: dict[str, str] = {}
@@ -65,12 +66,13 @@ class Record(BaseModel):
         write_text(path, self.model_dump_json(indent=1) + "\n")
 
 
+def read_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
+    try:
+        return Record.model_validate_json(layout.record(scan, stream).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
 def read_records(layout: Layout, scan: Scan) -> dict[str, Record]:
-    """A scan's records by stream, as far as they follow each other without a gap."""
-    records = {}
-    for stream in STREAMS:
-        try:
-            records[stream] = Record.model_validate_json(layout.record(scan, stream).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            break
-    return records
+    """The records that a scan has, by stream in running order."""
+    return {stream: record for stream in STREAMS if (record := read_record(layout, scan, stream))}

@@ -1,6 +1,8 @@
 """Hand the store and the records to QC's report."""
 
-from brainprep.native.recipes import CITATIONS, METHODS
+from collections.abc import Iterator, Sequence
+
+from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.plan import Plan
 from brainprep.pipeline.records import read_records
 from brainprep.pipeline.streams import STREAMS
@@ -11,18 +13,36 @@ from qc.report import ScanRecord, write_reports
 def report(plan: Plan) -> None:
     layout = plan.layout
     store = Store(layout.store, include="all")
-    ran = [stream for stream in STREAMS if STREAMS[stream].features[0] in store.features]
+    described = list(_described(store))
     write_reports(
         store,
         layout.reports,
         folders={scan_id: layout.measures(scan_id) for scan_id in store.scans.index},
         records={scan_id: _scan_record(plan, scan_id) for scan_id in plan.scans},
         config=plan.config.qc,
-        methods=[METHODS[stream] for stream in ran],
-        citations=[citation for stream in ran for citation in CITATIONS[stream]],
+        methods=[methods for methods, _ in described],
+        citations=[citation for _, citations in described for citation in citations],
         models=[experiment.name for experiment in plan.config.experiments],
         simulated=plan.simulated,
     )
+
+
+def _described(store: Store) -> Iterator[tuple[str, Sequence[str]]]:
+    """Methods and citations of each stream in the store, and of those that an engine made only for itself."""
+    recipes = {n: store.recipe(s.features[0]) for n, s in STREAMS.items() if s.features[0] in store.features}
+    told = {(recipe["engine"], stream) for stream, recipe in recipes.items()}
+    for stream, recipe in recipes.items():
+        engine = recipe["engine"]
+        stage = stage_of(engine, stream)
+        for need in stage.needs:
+            if (engine, need) not in told:
+                told.add((engine, need))
+                earlier = stage_of(engine, need)
+                yield (
+                    f"As a step towards the {stream} stream only: {earlier.methods(recipe)}",
+                    earlier.citations,
+                )
+        yield stage.methods(recipe), stage.citations
 
 
 def _scan_record(plan: Plan, scan_id: str) -> ScanRecord:

@@ -1,90 +1,159 @@
-"""One scan through one stream. Whatever is wrong with the scan ends as a record, never as a failed job."""
+"""One scan through its streams. Whatever is wrong with the scan ends as a record."""
 
 import hashlib
 import shutil
+import tempfile
 import traceback
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 from brainprep.cohort.names import Scan
-from brainprep.native.recipes import RECIPES
-from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.records import Record, Source, read_records
-from brainprep.pipeline.streams import STREAMS, before, too_coarse
+from brainprep.pipeline.contract import Job
+from brainprep.pipeline.engines import NATIVE, stage_of
+from brainprep.pipeline.plan import Setup, key_of
+from brainprep.pipeline.records import Record, Result, Source, read_record, read_records
+from brainprep.pipeline.streams import STREAMS, too_coarse
 from featurestore.errors import BrainprepError, ScanError
 from featurestore.files import PARTIAL_PREFIX, sha256
 
-_LIBRARIES = ("brainprep", "torch", "numpy", "scipy", "numba", "nibabel")
-_KILLED = 128 + 9
 
+@dataclass
+class ScanWork:
+    """`scratch` is an empty folder that lasts as long as this does."""
 
-def process(layout: Layout, scan: Scan, stream: str) -> Record:
-    """Run a stream and write its record."""
-    forget(layout, scan, stream)
-    earlier = read_records(layout, scan)
-    if len(earlier) < len(before(stream)):
-        raise BrainprepError(f"{scan.scan_id} lacks the results that {stream} continues from.")
-    source = next(iter(earlier.values())).source if earlier else Source.of(scan.path)
-    record = partial(Record, recipe=RECIPES[stream], source=source)
-    if stopped := next((r for r in earlier.values() if r.status != "ok"), None):
-        outcome = record(status=stopped.status, reason=stopped.reason)
-    else:
-        outcome = _attempt(layout, scan, stream, earlier, record)
-    outcome.write(layout.record(scan, stream))
-    return outcome
+    setup: Setup
+    scan: Scan
+    scratch: Path
+    threads: int = 1
+    _borrowed: dict[str, Result] = field(default_factory=dict)
 
+    @cached_property
+    def source(self) -> Source:
+        return Source.of(self.scan.path)
 
-def _attempt(
-    layout: Layout, scan: Scan, stream: str, earlier: dict[str, Record], record: partial[Record]
-) -> Record:
-    from brainprep.cohort.header import read_header
+    def is_done(self, stream: str) -> bool:
+        record = read_record(self.setup.layout, self.scan, stream)
+        wanted = self.setup.recipes[stream], self.source.sha256
+        return record is not None and (record.recipe, record.source.sha256) == wanted
 
-    try:
-        if reason := too_coarse(stream, read_header(scan.path).voxel_size):
-            return record(status="skipped", reason=reason)
-        from brainprep.native.jobs import JOBS
+    def attempt(self, stream: str) -> Record:
+        """Run a stream. Its result counts only once `keep` has written the record."""
+        from brainprep.cohort.header import read_header
 
-        results = {name: done.result for name, done in earlier.items()}
-        result = JOBS[stream](scan.path, partial(layout.derivative, scan), results)
-        sums = [sha256(layout.derivative(scan, role)) for role in STREAMS[stream].roles]
+        forget(self.setup, self.scan, stream)
+        if stopped := self._stopped_before(stream):
+            return self._record(stream, status=stopped.status, reason=stopped.reason)
+        try:
+            voxel_size = read_header(self.scan.path).voxel_size
+            if reason := too_coarse(stream, voxel_size, self.setup.stage(stream).coarsest_mm):
+                return self._record(stream, status="skipped", reason=reason)
+            return self._finished(stream, self._run(self.setup.config.engine[stream], stream))
+        except ScanError as error:
+            print(error)
+            return self._record(stream, status="failed", reason=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            reason = str(error) if isinstance(error, BrainprepError) else f"{type(error).__name__}: {error}"
+            return self._record(stream, status="failed", reason=reason, transient=_is_the_machine(error))
+
+    def abandoned(self, stream: str) -> Record:
+        """The record of a scan whose jobs ended without writing one, so that the cohort goes on."""
+        forget(self.setup, self.scan, stream)
+        reason = (
+            f"The {stream} job was killed each time, most likely for lack of memory or time. "
+            "The next run tries again."
+        )
+        return self._record(stream, status="failed", reason=reason, transient=True)
+
+    def keep(self, stream: str, record: Record) -> None:
+        record.write(self.setup.layout.record(self.scan, stream))
+        if not record.transient:
+            shutil.rmtree(self.setup.layout.work(self.scan.scan_id, stream), ignore_errors=True)
+
+    def _record(self, stream: str, **outcome: Any) -> Record:
+        engine, recipe = self.setup.config.engine[stream], self.setup.recipes[stream]
+        return Record(engine=engine, recipe=recipe, source=self.source, **outcome)
+
+    def _is_kept(self, engine: str, stream: str) -> bool:
+        """Whether this engine's results of the stream belong in OUTPUT, or only in scratch."""
+        return self.setup.config.engine[stream] == engine
+
+    def _kept_record(self, stream: str) -> Record:
+        if record := read_record(self.setup.layout, self.scan, stream):
+            return record
+        raise BrainprepError(f"{self.scan.scan_id} lacks its {stream} results.")
+
+    def _stopped_before(self, stream: str) -> Record | None:
+        engine = self.setup.config.engine[stream]
+        kept = (self._kept_record(n) for n in self.setup.stage(stream).needs if self._is_kept(engine, n))
+        return next((record for record in kept if record.status != "ok"), None)
+
+    def _earlier(self, engine: str, stream: str) -> Result:
+        if self._is_kept(engine, stream):
+            return self._kept_record(stream).result
+        if stream not in self._borrowed:
+            self._borrowed[stream] = self._run(engine, stream)
+        return self._borrowed[stream]
+
+    def _path(self, engine: str, role: str) -> Path:
+        stream = next(name for name in STREAMS if role in stage_of(engine, name).files)
+        path = self.setup.layout.derivative(self.scan, role, stage_of(engine, stream).files)
+        return path if self._is_kept(engine, stream) else self.scratch / path.name
+
+    def _run(self, engine: str, stream: str) -> Result:
+        setup, stage = self.setup, stage_of(engine, stream)
+        recipe = setup.recipes[stream] if self._is_kept(engine, stream) else stage.recipe(setup.tools)
+        earlier = {name: self._earlier(engine, name) for name in stage.needs}
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch:
+            job = Job(
+                source=self.scan.path,
+                path=partial(self._path, engine),
+                earlier=earlier,
+                recipe=recipe,
+                tools=setup.tools,
+                shared=setup.layout.shared(stream, recipe),
+                scratch=Path(scratch),
+                work=setup.layout.work(self.scan.scan_id, stream) / key_of(self.source.sha256, recipe)[:16],
+                threads=self.threads,
+                device=setup.config.device,
+            )
+            return stage.run(job)
+
+    def _finished(self, stream: str, result: Result) -> Record:
+        stage, engine = self.setup.stage(stream), self.setup.config.engine[stream]
+        paths = {role: self._path(engine, role) for role in stage.files}
+        sums = [sha256(path) for role, path in paths.items() if role in stage.required or path.exists()]
         checksum = hashlib.sha256("".join([result.model_dump_json(), *sums]).encode()).hexdigest()
-        software = {name: version(name) for name in _LIBRARIES}
-        return record(status="ok", result=result, result_sha256=checksum, software=software)
-    except ScanError as error:
-        print(error)
-        return record(status="failed", reason=str(error))
-    except Exception as error:
-        traceback.print_exc()
-        machine = isinstance(
-            error, MemoryError | OSError | ImportError | BrainprepError
-        ) or "allocate memory" in str(error)
-        return record(status="failed", reason=f"{type(error).__name__}: {error}", transient=machine)
+        software = {name: version(name) for name in ("brainprep", *stage.libraries)}
+        images = ("brainprep",) if engine == NATIVE and self.setup.deployment.containers else stage.images
+        software |= {f"{name}_image": self.setup.digests[name] for name in images}
+        if engine == NATIVE:
+            software["device"] = self.setup.config.device
+        return self._record(stream, status="ok", result=result, result_sha256=checksum, software=software)
 
 
-def record_death(layout: Layout, scan: Scan, stream: str, exit_status: int) -> None:
-    """Give a row to a scan whose process ended without writing one, so that the cohort goes on."""
-    cause = (
-        "was killed, most likely for lack of memory"
-        if exit_status == _KILLED
-        else f"ended with status {exit_status}"
-    )
-    record = Record(
-        status="failed", reason=f"The {stream} job {cause}. The next run tries again.",
-        transient=True, recipe=RECIPES[stream], source=Source.of(scan.path),
-    )  # fmt: skip
-    record.write(layout.record(scan, stream))
+def _is_the_machine(error: Exception) -> bool:
+    """PyTorch reports a lack of memory, on the CPU or the GPU, as a RuntimeError."""
+    lacks_memory = "allocate memory" in str(error) or "out of memory" in str(error)
+    return lacks_memory or isinstance(error, MemoryError | OSError | ImportError | BrainprepError)
 
 
-def forget(layout: Layout, scan: Scan, stream: str) -> None:
-    """Delete a stream's results, and all that was made from them.
-
-    Records go first, the last stream's first.
-    """
+def forget(setup: Setup, scan: Scan, stream: str) -> None:
+    """Delete a stream's results, and all that was made from them. Each record goes before its files."""
+    layout, engine = setup.layout, setup.config.engine[stream]
     shutil.rmtree(layout.measures(scan.scan_id), ignore_errors=True)
-    for name in reversed(list(STREAMS)[len(before(stream)) :]):
-        for path in (
-            layout.record(scan, name),
-            *(layout.derivative(scan, role) for role in STREAMS[name].roles),
-        ):
+    records = read_records(layout, scan)
+    doomed = [(stream, engine), *([(stream, records[stream].engine)] if stream in records else [])]
+    doomed += [
+        (name, engine)
+        for name, record in records.items()
+        if record.engine == engine and stream in stage_of(engine, name).needs
+    ]
+    for name, maker in reversed(doomed):
+        files = stage_of(maker, name).files
+        for path in (layout.record(scan, name), *(layout.derivative(scan, role, files) for role in files)):
             for leftover in (path, *path.parent.glob(f"{PARTIAL_PREFIX}*-{path.name}")):
                 leftover.unlink(missing_ok=True)

@@ -4,26 +4,28 @@ import json
 import os
 import shutil
 import sys
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import version
-from pathlib import Path
+from itertools import groupby
 
 from filelock import FileLock, Timeout
 
-from brainprep.cohort.header import read_header
 from brainprep.cohort.load import load_cohort
 from brainprep.cohort.summary import counted, problem_lines
 from brainprep.config import Config
-from brainprep.pipeline import streams
+from brainprep.pipeline import preflight
 from brainprep.pipeline.layout import PRIVATE, Layout
-from brainprep.pipeline.plan import MEASURE, Plan
+from brainprep.pipeline.plan import MEASURE, Deployment, Setup
 from brainprep.pipeline.planning import make_plan
 from brainprep.pipeline.scan_jobs import forget
+from brainprep.pipeline.survivors import TOKEN_VARIABLE, end_survivors
 from brainprep.templates.cache import cache_root, template_folder
-from featurestore.errors import ScanError, UsageError
+from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic, write_text
 
-MOST_THREADS = 4  # a scan gains little from more
+OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where a relative OUTPUT is wrong
 
 _NOT_BIDS = (
     "store/",
@@ -36,6 +38,7 @@ _NOT_BIDS = (
     "*_xfm.nii.gz",
     "*.gii",
     "*.npy",
+    "*.tar.gz",
 )
 
 
@@ -45,37 +48,57 @@ class Session:
     `start` does the rest.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, deployment: Deployment | None = None) -> None:
         self.config, self.layout = config, Layout(config.output)
         _check_output(config)
         self._lock = FileLock(self.layout.private / "lock", blocking=False, thread_local=False)
         if self.layout.private.exists():
             self._acquire()
         self.cohort = load_cohort(config.input, config.participants)
-        self.plan, self._outdated = make_plan(config, self.cohort)
+        self.plan, self._outdated = make_plan(Setup.of(config, deployment), self.cohort)
+        self.container_arguments = ""
+        self._ready = False
+        if self.plan.deployment.containers:
+            preflight.check_output_name(config.output)
+            preflight.brainprep_image(self.plan)
 
     def announce(self) -> None:
         waiting = len(self.plan.scan_jobs[MEASURE])
         scans = counted(len(self.plan.scans), "simulated scan" if self.plan.simulated else "scan")
+        runs = [(e, ", ".join(s)) for e, s in groupby(self.config.streams, self.config.engine.__getitem__)]
+        engines = runs[0][0] if len(runs) == 1 else "; ".join(f"{e} for {names}" for e, names in runs)
         print(
-            f"Engine: {self.config.engine}. Streams: {', '.join(self.config.streams)}. "
-            f"{scans}, {waiting:,} to process.",
+            f"Engine: {engines}. Streams: {', '.join(self.config.streams)}. {scans}, {waiting:,} to process.",
             *problem_lines([p for p in self.cohort.problems if p.severity != "note"], 5),
-            sep="\n", file=sys.stderr, flush=True,
-        )  # fmt: skip
+            sep="\n",
+            file=sys.stderr,
+            flush=True,
+        )
 
-    def fetch_templates(self) -> None:
-        if not template_folder().exists():
-            from brainprep.templates.prepare import prepare_templates
-
-            print(f"Fetching templates into {cache_root()}, once.", file=sys.stderr, flush=True)
-            prepare_templates()
-
-    def start(self) -> None:
-        """Take the output folder, withdraw whatever is outdated, and leave the plan for the jobs."""
-        self.fetch_templates()
-        os.environ["BRAINPREP_CACHE"] = str(cache_root())
+    def get_ready(self, *, local: bool = True) -> None:
+        """Take the output folder, and check all that jobs will need."""
+        if self._ready:
+            return
+        if not local:
+            preflight.check_output_name(self.config.output)
+        self._fetch_templates()
         self._acquire()
+        end_survivors(self.layout)
+        # Snakemake and matplotlib keep caches under the home folder, which may be read-only or be OUTPUT.
+        caches = str(self.layout.private / "cache")
+        os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=caches, MPLCONFIGDIR=caches)
+        preflight.prepare_stages(self.plan)
+        if self.plan.deployment.containers:
+            self.container_arguments = preflight.container_arguments(self.plan)
+            preflight.check_inside(self.plan, self.container_arguments, local=local)
+        elif local and preflight.has_native_work(self.plan):
+            preflight.check_device(self.config.device)
+        self._ready = True
+
+    def start(self, *, slurm: bool = False) -> None:
+        """Withdraw whatever is outdated, and leave the plan for the jobs."""
+        self.get_ready()
+        os.environ.update({TOKEN_VARIABLE: self.plan.token, OUTPUT_VARIABLE: str(self.layout.root)})
         description = {
             "Name": "brainprep" + " (simulated scans)" * self.plan.simulated,
             "BIDSVersion": "1.10.0",
@@ -86,18 +109,30 @@ class Session:
         write_text(self.layout.root / ".bidsignore", "\n".join(_NOT_BIDS) + "\n")
         for step in self.plan.cohort_jobs:
             self.layout.stamp(step).unlink(missing_ok=True)
-        for scan_id, stream in self._outdated.items():
-            forget(self.layout, self.plan.scans[scan_id], stream)
+        for scan_id, streams in self._outdated.items():
+            for stream in reversed(streams):
+                forget(self.plan, self.plan.scans[scan_id], stream)
         with atomic(self.layout.participants) as partial:
             self.cohort.table.loc[list(self.plan.scans)].to_parquet(partial)
         write_text(self.layout.plan, self.plan.model_dump_json())
+        self.layout.markers.mkdir(exist_ok=True)
+        if slurm:
+            self.layout.submitted.touch()
 
     def tidy(self) -> None:
         """Remove the markers, and the logs of jobs that had nothing to say."""
-        shutil.rmtree(self.layout.private / "markers", ignore_errors=True)
+        shutil.rmtree(self.layout.markers, ignore_errors=True)
+        self.layout.submitted.unlink(missing_ok=True)
         for log in self.layout.root.glob("logs/*/*.log"):
             if not log.stat().st_size:
                 log.unlink()
+
+    def _fetch_templates(self) -> None:
+        if not template_folder().exists():
+            from brainprep.templates.prepare import prepare_templates
+
+            print(f"Fetching templates into {cache_root()}, once.", file=sys.stderr, flush=True)
+            prepare_templates()
 
     def _acquire(self) -> None:
         try:
@@ -123,34 +158,23 @@ def _check_output(config: Config) -> None:
         raise UsageError(f"Cannot write to {nearest}.", "Choose another OUTPUT.")
 
 
-def open_session(config: Config) -> Session:
+def open_session(config: Config, deployment: Deployment) -> Session:
     """The command line and the Snakefile share one process, and so one session."""
-    return _session(config.model_dump_json())
+    return _session(config.model_dump_json(), deployment)
 
 
 @lru_cache(maxsize=1)
-def _session(settings: str) -> Session:
-    session = Session(Config.model_validate_json(settings))
+def _session(settings: str, deployment: Deployment) -> Session:
+    session = Session(Config.model_validate_json(settings), deployment)
     session.announce()
     return session
 
 
-def marker(plan: Plan, step: str, name: str) -> str:
-    """An empty file that tells Snakemake a job has ended.
-
-    What was done is in the records, which outlive it.
-    """
-    return f"{PRIVATE}/markers/{plan.token}/{step}/{name}"
-
-
-def scan_threads(plan: Plan, cores: int) -> int:
-    """One thread a scan is the most efficient. Only a cohort smaller than the machine gets more."""
-    return plan.config.threads or min(max(cores // len(plan.scans), 1), MOST_THREADS)
-
-
-@cache
-def scan_memory_mb(path: Path, stream: str) -> int:
+@contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """In the Snakefile, end with the message and status that the command line would give."""
     try:
-        return streams.memory_mb(stream, read_header(path).shape)
-    except ScanError:
-        return streams.memory_mb(stream, (0,))
+        yield
+    except BrainprepError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -37,23 +37,27 @@ STREAMS = {
 BYTES_PER_VOXEL = 40  # the copies of a scan that a job holds at its peak
 
 
+def stream_named(name: str) -> str:
+    """A stream's own name, from the one that a user typed."""
+    plain = name.strip().lower().replace("-", "")
+    if plain not in STREAMS:
+        raise UsageError(f"'{plain}' is not a stream.", suggest(plain, STREAMS))
+    return plain
+
+
 def with_needed(names: Iterable[str]) -> tuple[str, ...]:
-    """The named streams and those that they continue from, in running order."""
+    """The named streams and those that the native engine continues them from, in running order."""
     order = list(STREAMS)
-    wanted = [name.strip().lower().replace("-", "") for name in names]
-    for name in wanted or [""]:
-        if name not in STREAMS:
-            raise UsageError(f"'{name}' is not a stream.", suggest(name, STREAMS))
-    return tuple(order[: 1 + max(map(order.index, wanted))])
+    return tuple(order[: 1 + max(order.index(stream_named(name)) for name in list(names) or [""])])
 
 
 def before(stream: str) -> tuple[str, ...]:
     return with_needed([stream])[:-1]
 
 
-def too_coarse(stream: str, voxel_size_mm: Iterable[float]) -> str | None:
-    """Why a scan with these voxels skips the stream, if it does."""
-    longest, limit = round(float(max(voxel_size_mm)), 2), STREAMS[stream].coarsest_mm
+def too_coarse(stream: str, voxel_size_mm: Iterable[float], limit: float | None = None) -> str | None:
+    """Why a scan with these voxels skips the stream, if it does. The limit is by default the native one."""
+    longest, limit = round(float(max(voxel_size_mm)), 2), limit or STREAMS[stream].coarsest_mm
     if longest <= limit:
         return None
     return (

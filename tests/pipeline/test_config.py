@@ -36,7 +36,11 @@ def test_a_file_saved_on_windows_is_read_and_ids_stay_as_typed(tmp_path):
         b"\xef\xbb\xbfengine: Native\r\nqc:\r\nparticipant_label: [010, 1_2]\r\nretry_failed: yes\r\n"
     )
     config = parse_config(PLACES | read_settings(path))
-    assert (config.engine, config.participant_label, config.retry_failed) == ("native", ["010", "1_2"], True)
+    assert (config.engine["vbm"], config.participant_label, config.retry_failed) == (
+        "native",
+        ["010", "1_2"],
+        True,
+    )
 
 
 def test_an_experiment_needs_no_name_and_no_exact_case():

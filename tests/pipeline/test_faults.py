@@ -77,7 +77,8 @@ def test_a_run_needs_no_home_and_no_package_index(study, templates):
     ("arguments", "message"),
     [
         (["--streams", "vmb"], "Did you mean 'vbm'"),
-        (["--engine", "reference"], "no reference engine"),
+        (["--engine", "referense"], "Did you mean 'reference'"),
+        (["--", "--use-singularity"], "image is not at"),
         (["--participant-label", "z"], "sub-z"),
     ],
 )

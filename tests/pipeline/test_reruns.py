@@ -90,5 +90,5 @@ def test_chosen_participants_and_streams_leave_the_rest_alone(study):
 
 
 def test_a_dry_run_changes_nothing(study):
-    assert "measure" in study.run("--", "--dry-run")
+    assert "rule scans" in study.run("--", "--dry-run")
     assert study.calls() == [] and not list(study.output.glob("sub-*"))

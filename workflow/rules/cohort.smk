@@ -3,15 +3,16 @@
 
 rule store:
     input:
-        [marker(plan, MEASURE, scan) for scan in plan.scan_jobs[MEASURE]],
+        after(SCANS, plan.batches),
     output:
-        touch(marker(plan, "cohort", STORE)),
+        ended("cohort", STORE),
     log:
-        "logs/cohort/store.log",
+        "logs/cohort/store.{run}.log",
+    retries: retries(TRIES)
     threads: 2
     resources:
-        mem_mb=2000 + len(plan.scans) // 2,
-        runtime=30 + len(plan.scans) // 50,
+        mem_mb=lambda wildcards, attempt: attempt * (2000 + len(plan.scans) // 2),
+        runtime=lambda wildcards, attempt: attempt * (30 + len(plan.scans) // 50),
     shell:
         "{brainprep} step store > {log} 2>&1"
 
@@ -20,13 +21,14 @@ rule report:
     input:
         after_cohort(STORE),
     output:
-        touch(marker(plan, "cohort", REPORT)),
+        ended("cohort", REPORT),
     log:
-        "logs/cohort/report.log",
+        "logs/cohort/report.{run}.log",
     priority: 1  # QC can be read while models train
+    retries: retries(TRIES)
     threads: 1
     resources:
-        mem_mb=2000 + len(plan.scans) // 5,
-        runtime=30 + len(plan.scans) // 200,
+        mem_mb=lambda wildcards, attempt: attempt * (2000 + len(plan.scans) // 5),
+        runtime=lambda wildcards, attempt: attempt * (30 + len(plan.scans) // 200),
     shell:
         "{brainprep} step report > {log} 2>&1"

@@ -1,41 +1,53 @@
-"""For each scan, one rule a stream and one for QC. A bad scan is a record with a reason, not a failed job."""
+"""Each scan's streams and its QC measures. A bad scan is a record with a reason, not a failed job."""
 
-for order, stream in enumerate(settings.streams):
+apart = {stream: set(plan.scan_jobs[stream]) for stream in settings.streams if stream not in plan.steps_of(SCANS)}
+requests = {name: Request(plan, name) for name in (*apart, SCANS)}
+spare_cores = None if limits.nodes else limits.cores
+
+# The reference engine runs on the host, and enters a tool's own image for each call.
+for stream in apart:
 
     rule:
         name:
             stream
-        input:
-            lambda wildcards, stream=stream: after(before(stream), wildcards.scan),
         output:
-            touch(marker(plan, stream, "{scan}")),
+            ended(stream, "{scan}"),
         log:
-            f"logs/{stream}/{{scan}}.log",
+            f"logs/jobs/{stream}.{{scan}}.{{run}}.log",
         params:
             stream=stream,
-        priority: order  # finish scans before starting more
-        threads: scan_threads(plan, workflow.cores if workflow.local_exec else 1)
+        container:
+            None
+        retries: retries(LAST_ATTEMPT)
+        threads: requests[stream].threads(spare_cores)
         resources:
-            mem_mb=lambda wildcards, attempt, stream=stream: attempt
-            * scan_memory_mb(plan.scans[wildcards.scan].path, stream),
-            runtime=30,
+            mem_mb=lambda wildcards, attempt, ask=requests[stream]: ask.memory_mb(wildcards.scan, attempt),
+            runtime=lambda wildcards, attempt, ask=requests[stream]: ask.minutes(wildcards.scan, attempt),
+            attempt=lambda wildcards, attempt: attempt,
         shell:
-            "{brainprep} step stream {params.stream} {wildcards.scan} > {log} 2>&1"
-            " || {brainprep} step died {params.stream} {wildcards.scan} $? >> {log} 2>&1"
+            "{on_host} step batch {params.stream} {wildcards.scan} {resources.attempt} {threads} > {log} 2>&1"
 
 
-rule measure:
+# A batch of scans, named by its first: the native streams, then measuring.
+rule scans:
     input:
-        lambda wildcards: after(settings.streams, wildcards.scan),
+        lambda wildcards: [
+            marker(plan.token, stream, scan)
+            for stream, waiting in apart.items()
+            for scan in plan.batches[wildcards.scan]
+            if scan in waiting
+        ],
     output:
-        touch(marker(plan, MEASURE, "{scan}")),
+        ended(SCANS, "{scan}"),
     log:
-        "logs/measure/{scan}.log",
-    priority: len(settings.streams)
-    threads: 1
+        "logs/jobs/scans.{scan}.{run}.log",
+    priority: 1  # finish scans before starting more
+    retries: retries(LAST_ATTEMPT)
+    threads: requests[SCANS].threads(spare_cores)
     resources:
-        mem_mb=lambda wildcards: scan_memory_mb(plan.scans[wildcards.scan].path, "quasiraw"),
-        runtime=10,
+        mem_mb=lambda wildcards, attempt: requests[SCANS].memory_mb(wildcards.scan, attempt),
+        runtime=lambda wildcards, attempt: requests[SCANS].minutes(wildcards.scan, attempt),
+        gpu=lambda wildcards, attempt: requests[SCANS].gpus(attempt),
+        attempt=lambda wildcards, attempt: attempt,
     shell:
-        # QC excludes a scan that it could not measure, and says so.
-        "{brainprep} step measure {wildcards.scan} > {log} 2>&1 || true"
+        "{brainprep} step batch {SCANS} {wildcards.scan} {resources.attempt} {threads} > {log} 2>&1"

@@ -1,5 +1,7 @@
 """Each experiment's jobs, which may run side by side, and the collection of their results."""
 
+import re
+
 experiments = {experiment.name: experiment for experiment in settings.experiments}
 
 
@@ -7,35 +9,44 @@ rule train:
     input:
         after_cohort(STORE),
     output:
-        touch(marker(plan, "train", "{name}/{job}")),
+        ended("train", "{name}/{job}"),
     log:
-        "logs/train/{name}.{job}.log",
+        "logs/train/{name}.{job}.{run}.log",
     params:
         experiment=lambda wildcards: experiments[wildcards.name].model_dump_json(),
+    retries: retries(TRIES)  # training resumes from its checkpoint
     threads: lambda wildcards: experiments[wildcards.name].resources.threads
     resources:
-        mem_mb=lambda wildcards: experiments[wildcards.name].resources.mem_mb,
+        mem_mb=lambda wildcards, attempt: attempt * experiments[wildcards.name].resources.mem_mb,
         runtime=lambda wildcards: experiments[wildcards.name].resources.runtime,
         gpu=lambda wildcards: experiments[wildcards.name].resources.gpus,
     shell:
         "{brainprep} train-job . {wildcards.job} --experiment {params.experiment:q} > {log} 2>&1"
 
 
+# Under a name of their own, the jobs that want a GPU can be given a partition of their own.
+use rule train as train_gpu with:
+    wildcard_constraints:
+        name="|".join(re.escape(e.name) for e in settings.experiments if e.resources.gpus) or "(?!)",
+
+
+ruleorder: train_gpu > train
+
+
 rule collect:
     input:
-        lambda wildcards: [
-            marker(plan, "train", f"{wildcards.name}/{job}") for job in experiments[wildcards.name].jobs()
-        ],
+        lambda wildcards: after(f"train/{wildcards.name}", experiments[wildcards.name].jobs()),
     output:
-        touch(marker(plan, "cohort", model_step("{name}"))),
+        ended("cohort", model_step("{name}")),
     log:
-        "logs/train/{name}.log",
+        "logs/train/{name}.{run}.log",
     params:
         experiment=lambda wildcards: experiments[wildcards.name].model_dump_json(),
         step=lambda wildcards: model_step(wildcards.name),
+    retries: retries(TRIES)
     threads: 1
     resources:
-        mem_mb=lambda wildcards: experiments[wildcards.name].resources.mem_mb,
+        mem_mb=lambda wildcards, attempt: attempt * experiments[wildcards.name].resources.mem_mb,
         runtime=120,
     shell:
         "{brainprep} train-collect . --experiment {params.experiment:q} > {log} 2>&1"

@@ -5,6 +5,7 @@ its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own
 QUICK_ENGINE_ADDS shifts the values, as another machine might.
 """
 
+import contextlib
 import os
 import signal
 import sys
@@ -41,4 +42,5 @@ def _job(stream):
     return job
 
 
+sys.modules["brainprep.native.device"] = types.SimpleNamespace(computing_on=contextlib.nullcontext)
 sys.modules["brainprep.native.jobs"] = types.SimpleNamespace(JOBS={s: _job(s) for s in ("quasiraw", "vbm")})

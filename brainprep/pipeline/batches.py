@@ -1,0 +1,100 @@
+"""One Snakemake job: a few scans, one after another in one process.
+
+A job that is killed fails, and Snakemake starts it again with more memory and time. It then skips what is
+done, and leaves for last the scan at which it died. A step is given up after `TRIES` starts, with a record
+that says so. The job's last attempt only writes such records, so nothing can keep the cohort from its store.
+"""
+
+import os
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from brainprep.pipeline.measure import is_measured, measure
+from brainprep.pipeline.plan import MEASURE, SCANS, Plan
+from brainprep.pipeline.scan_jobs import ScanWork
+from brainprep.pipeline.scheduling import LAST_ATTEMPT, TRIES, marker
+
+
+class Batch:
+    def __init__(self, plan: Plan, rule: str, name: str, attempt: int, threads: int) -> None:
+        self.plan, self.attempt, self.threads = plan, attempt, threads
+        self.scan_ids = plan.batches[name] if rule == SCANS else [name]
+        self.waiting = {step: set(plan.scan_jobs[step]) for step in plan.steps_of(rule)}
+        self.journal = plan.layout.root / marker(plan.token, f"started/{rule}", name)
+        self.journal.parent.mkdir(parents=True, exist_ok=True)
+        lines = self.journal.read_text().splitlines() if self.journal.exists() else []
+        self.starts = Counter(tuple(line.split()) for line in lines)
+
+    def run(self) -> bool:
+        """False if a step is worth another attempt."""
+        started = {start[0] for start in self.starts if start}
+        finished = [self._scan(scan_id) for scan_id in sorted(self.scan_ids, key=started.__contains__)]
+        return all(finished)
+
+    def _scan(self, scan_id: str) -> bool:
+        with tempfile.TemporaryDirectory(prefix="brainprep-", ignore_cleanup_errors=True) as scratch:
+            work = ScanWork(self.plan, self.plan.scans[scan_id], Path(scratch), self.threads)
+            for step in (step for step, scans in self.waiting.items() if scan_id in scans):
+                if step == MEASURE:
+                    self._measure(scan_id)
+                elif not (work.is_done(step) or self._stream(work, step)):
+                    return False
+        return True
+
+    def _stream(self, work: ScanWork, stream: str) -> bool:
+        scan_id = work.scan.scan_id
+        if not self._may_start(scan_id, stream):
+            work.keep(stream, work.abandoned(stream))
+            return True
+        with self._started(scan_id, stream):
+            record = work.attempt(stream)
+        if record.transient and self.starts[scan_id, stream] < TRIES and self.attempt < LAST_ATTEMPT - 1:
+            return False
+        work.keep(stream, record)
+        return True
+
+    def _measure(self, scan_id: str) -> None:
+        if is_measured(self.plan.layout, scan_id) or not self._may_start(scan_id, MEASURE):
+            return
+        with self._started(scan_id, MEASURE):
+            try:
+                measure(self.plan.layout, self.plan.scans[scan_id])
+            except Exception:  # QC excludes a scan that it could not measure, and says so
+                traceback.print_exc()
+
+    def _may_start(self, scan_id: str, step: str) -> bool:
+        return self.attempt < LAST_ATTEMPT and self.starts[scan_id, step] < TRIES
+
+    @contextmanager
+    def _started(self, scan_id: str, step: str) -> Iterator[None]:
+        with self.journal.open("a") as journal:
+            print(scan_id, step, file=journal)
+        self.starts[scan_id, step] += 1
+        with _logging_to(self.plan.layout.log(step, scan_id), append=self.starts[scan_id, step] > 1):
+            yield
+
+
+@contextmanager
+def _logging_to(path: Path, *, append: bool) -> Iterator[None]:
+    """Catch what libraries and tools print too. An empty log is not kept."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    streams = (sys.stdout, sys.stderr)
+    saved = [os.dup(stream.fileno()) for stream in streams]
+    with path.open("a" if append else "w") as log:
+        for stream in streams:
+            stream.flush()
+            os.dup2(log.fileno(), stream.fileno())
+    try:
+        yield
+    finally:
+        for stream, original in zip(streams, saved, strict=True):
+            stream.flush()
+            os.dup2(original, stream.fileno())
+            os.close(original)
+    if not path.stat().st_size:
+        path.unlink()
