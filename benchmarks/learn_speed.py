@@ -28,10 +28,9 @@ from benchmarks.learn_cohorts import planted_store
 from brainprep.learn import layers
 from brainprep.learn.classical import fit_classical
 from brainprep.learn.experiment import CNNS, Experiment, Run, Training
+from brainprep.learn.network_fit import NetworkFit
 from brainprep.learn.networks import ENCODERS, build_encoder
-from brainprep.learn.preparation import Preparation
 from brainprep.learn.study import Study
-from brainprep.learn.supervised import fit_network
 from featurestore import Store
 from featurestore.grids import VBM_GRID
 
@@ -79,8 +78,7 @@ def _plain_loop(output: Path, model: str, batch: int, scans: int) -> None:
 
 def _our_loop(output: Path, model: str, batch: int, scans: int) -> None:
     study = Study(output, Experiment(name="speed", model=model, training=Training(batch_size=batch)))
-    read = Preparation.fit(study, np.arange(scans), network=True).reader(study.data)
-    fit_network(study, Run(0, 0, 0, 0), np.full(scans, "train"), read, output / f"{model}.pt")
+    NetworkFit(study, Run(0, 0, 0, 0), np.full(scans, "train")).fit(output / f"{model}.pt")
 
 
 def _rate(loop: Callable[..., None], output: Path, model: str, batch: int, steps: int) -> tuple[float, float]:

@@ -1,13 +1,16 @@
-"""`brainprep train`, `predict` and `compare`, and the two commands behind the workflow's training rules."""
+"""The commands that train, apply and compare models, and the two behind the workflow's training rules."""
 
 import json
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from brainprep.learn.experiment import Experiment
 
 app = typer.Typer()
 
@@ -34,58 +37,183 @@ def _show_progress() -> None:
     log.setLevel(logging.INFO)
 
 
+Features = Annotated[str | None, _option("vbm by default; tables may be joined with commas.")]
+Name = Annotated[str | None, _option("The model's folder, or which experiment of --config.")]
+Config = Annotated[Path | None, _option("A YAML file with a list of `experiments`.")]
+Init = Annotated[
+    str | None, _option("Start from this model's encoder: a folder, or a name in OUTPUT/models.")
+]
+OtherPeople = Annotated[
+    bool, typer.Option("--other-people", help="The encoder's store used the same ids for other people.")
+]
+SplitColumn = Annotated[str | None, _option("A column that gives each scan's role.")]
+ExternalSites = Annotated[str | None, _option("Sites held out whole, with commas.")]
+VoxelSize = Annotated[float | None, _option("Resample volumes to this voxel size.")]
+Smoothing = Annotated[float | None, _option("Smooth volumes with a Gaussian of this FWHM.")]
+Epochs = Annotated[int | None, _option("Of a network's training.")]
+BatchSize = Annotated[int | None, _option("Scans in each step of a network's training.")]
+Module = Annotated[str | None, _option("The code of a model built on your own module.")]
+SavedModel = Annotated[Path, typer.Argument(help="A model's folder, such as OUTPUT/models/NAME.")]
+
+
+def _split(scheme: str | None, column: str | None, sites: str | None, other_people: bool) -> dict[str, Any]:
+    scheme = scheme or ("column" if column else None)
+    return _given(
+        scheme=scheme, column=column, external_sites=sites, same_ids=False if other_people else None
+    )
+
+
+def _reference(model: str | None) -> str | None:
+    """A bare word is a name in OUTPUT/models, unless a model of that name lies here."""
+    return f"./{model}" if model and "/" not in model and Path(model, "model.json").is_file() else model
+
+
+def _declared(output: Path, config: Path | None, options: dict[str, Any]) -> list["Experiment"]:
+    from brainprep.learn.declared import declared
+    from featurestore.manifest import locate
+
+    return declared(config, options, locate(output).parent)
+
+
+def _run(output: Path, experiments: list["Experiment"]) -> None:
+    from brainprep.learn import jobs
+    from brainprep.learn.layout import ModelFolder
+    from brainprep.learn.summary import summary
+
+    _show_progress()
+    for experiment in experiments:
+        if metrics := jobs.train(output, experiment):
+            typer.echo(summary(metrics, ModelFolder.of(output, experiment.name).path))
+
+
 @app.command()
 def train(
     output: Output,
     target: Annotated[str | None, _option("A column of the participants table; age by default.")] = None,
-    features: Annotated[str | None, _option("vbm by default; tables may be joined with commas.")] = None,
+    features: Features = None,
     model: Annotated[
         str | None,
         _option(
             "ridge (the default), logistic, elastic-net, svm, mlp, small-cnn, alexnet, resnet18, "
-            "densenet121, tiny-densenet, sfcn, or your own as file.py:Name."
+            "densenet121, tiny-densenet, sfcn, unet, dim-alexnet, dim-resnet, or your own as file.py:Name."
         ),
     ] = None,
-    name: Annotated[str | None, _option("The model's folder, or which experiment of --config.")] = None,
-    config: Annotated[Path | None, _option("A YAML file with a list of `experiments`.")] = None,
-    split: Annotated[str | None, _option("kfold (the default), holdout or leave-site-out.")] = None,
-    split_column: Annotated[str | None, _option("A column that gives each scan's role.")] = None,
-    external_sites: Annotated[str | None, _option("Sites held out whole, with commas.")] = None,
+    init: Init = None,
+    transfer: Annotated[
+        str | None, _option("With --init: fine-tune (the default), or linear or mlp on the frozen encoder.")
+    ] = None,
+    other_people: OtherPeople = False,
+    name: Name = None,
+    config: Config = None,
+    split: Annotated[
+        str | None, _option("kfold (the default), holdout, holdout-kfold or leave-site-out.")
+    ] = None,
+    split_column: SplitColumn = None,
+    external_sites: ExternalSites = None,
     harmonise: Annotated[str | None, _option("Remove site effects: linear or combat.")] = None,
-    voxel_mm: Annotated[float | None, _option("Resample volumes to this voxel size.")] = None,
-    epochs: Annotated[int | None, _option("Of a network's training.")] = None,
+    voxel_mm: VoxelSize = None,
+    smooth_mm: Smoothing = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+    members: Annotated[int | None, _option("Train an ensemble of this many networks.")] = None,
     probes: Annotated[bool | None, _option("Probe the model's features for age and site.")] = None,
     explain: Annotated[str | None, _option("An atlas: neuromorphometrics, aal3 or a NIfTI file.")] = None,
 ) -> None:
     """Train and evaluate a model on the store. Run it again to resume."""
-    from brainprep.learn import comparison, jobs
-    from brainprep.learn.declared import declared
-    from brainprep.learn.layout import REPORT, ModelFolder
-
-    scheme = split or ("column" if split_column else None)
     options = _given(
-        name=name, target=target, features=features, model=model, harmonise=harmonise, probes=probes,
-        split=_given(scheme=scheme, column=split_column, external_sites=external_sites),
-        inputs=_given(voxel_mm=voxel_mm), training=_given(epochs=epochs), explain=_given(atlas=explain),
-    )  # fmt: skip
-    _show_progress()
-    for experiment in declared(config, options):
-        if metrics := jobs.train(output, experiment):
-            folder = ModelFolder.of(output, experiment.name).path
-            probed = [f"{probe}: {value:.3g}" for probe, value in metrics.get("probes", {}).items()]
-            notes = ["These scans are simulated."] * metrics["simulated"] + metrics["notes"]
-            table = comparison.scores([folder]).to_string(index=False, float_format="{:.3g}".format)
-            typer.echo("\n".join([table, *probed, *notes, f"Report: {folder / REPORT}"]))
+        name=name,
+        target=target,
+        features=features,
+        model=model,
+        init=_reference(init),
+        transfer=transfer,
+        harmonise=harmonise,
+        members=members,
+        probes=probes,
+        split=_split(split, split_column, external_sites, other_people),
+        inputs=_given(voxel_mm=voxel_mm, smooth_mm=smooth_mm),
+        training=_given(epochs=epochs, batch_size=batch_size),
+        explain=_given(atlas=explain),
+    )
+    _run(output, _declared(output, config, options))
+
+
+@app.command()
+def pretrain(
+    output: Output,
+    objective: Annotated[
+        str | None,
+        _option(
+            "y-aware (the default), simclr, supcon, decoupled-uniformity, kernel-decoupled-uniformity, "
+            "supervised, simclr-age, byol, moco, vae, genesis, dim-jsd or dim-nce."
+        ),
+    ] = None,
+    features: Features = None,
+    model: Annotated[
+        str | None, _option("A network; densenet121 for volumes and mlp for tables by default.")
+    ] = None,
+    name: Name = None,
+    config: Config = None,
+    auxiliary: Annotated[
+        str | None, _option("Columns that say which scans are alike; age by default.")
+    ] = None,
+    sigma: Annotated[str | None, _option("The kernel's width for each of them; 5 by default.")] = None,
+    prior: Annotated[str | None, _option("A model, such as a VAE, whose features give the kernel.")] = None,
+    debias: Annotated[float | None, _option("The weight of the term that removes site information.")] = None,
+    init: Init = None,
+    other_people: OtherPeople = False,
+    split: Annotated[
+        str | None, _option("holdout (the default), kfold, holdout-kfold or leave-site-out.")
+    ] = None,
+    split_column: SplitColumn = None,
+    external_sites: ExternalSites = None,
+    voxel_mm: VoxelSize = None,
+    smooth_mm: Smoothing = None,
+    epochs: Epochs = None,
+    batch_size: BatchSize = None,
+) -> None:
+    """Pre-train an encoder on the store, and probe it for age. Run it again to resume."""
+    from brainprep.learn.declared import pretrainings
+
+    chosen = objective or (None if config else "y-aware")
+    options = _given(
+        name=name,
+        objective=_given(
+            name=chosen, auxiliary=auxiliary, sigma=sigma, prior=_reference(prior), debias=debias
+        ),
+        features=features,
+        model=model,
+        init=_reference(init),
+        split=_split(split, split_column, external_sites, other_people),
+        inputs=_given(voxel_mm=voxel_mm, smooth_mm=smooth_mm),
+        training=_given(epochs=epochs, batch_size=batch_size),
+    )
+    _run(output, pretrainings(_declared(output, config, options)))
+
+
+@app.command()
+def embed(
+    model: SavedModel,
+    output: Output,
+    feature: Annotated[str | None, _option("Its name in the store; embedding_NAME by default.")] = None,
+    other_people: OtherPeople = False,
+    module: Module = None,
+) -> None:
+    """Write a network's features of each scan to the store, as a table."""
+    from brainprep.learn.transfer import embedding
+
+    table = embedding.embed(model, output, feature, module=module, same_ids=not other_people)
+    typer.echo(f"The store now has the feature '{table.name}', of {len(table.columns)} columns.")
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model's folder, such as OUTPUT/models/NAME.")],
+    model: SavedModel,
     output: Output,
     to: Annotated[
         Path | None, _option("A .parquet file; OUTPUT/predictions/NAME.parquet by default.")
     ] = None,
-    module: Annotated[str | None, _option("The code of a model built on your own module.")] = None,
+    module: Module = None,
 ) -> None:
     """Apply a saved model to a store whose features were made in the same way."""
     from brainprep.learn.layout import write_table
@@ -110,13 +238,37 @@ def predict(
 
 
 @app.command()
-def compare(models: Annotated[list[Path], typer.Argument(help="Folders of trained models.")]) -> None:
-    """Show models' scores side by side, and how well their importance maps agree."""
-    from brainprep.learn import comparison
+def compare(
+    folders: Annotated[list[Path], typer.Argument(help="Folders of trained models; with --config, OUTPUT.")],
+    config: Annotated[Path | None, _option("Train this file's `experiments`, then compare them.")] = None,
+    metric: Annotated[str | None, _option("mae, rmse or r2; auc, balanced-accuracy or ece.")] = None,
+    to: Annotated[
+        Path | None, _option("Where to write the table and figure; with --config, OUTPUT/comparisons/NAME.")
+    ] = None,
+) -> None:
+    """Compare models on the same test scans, with intervals and paired tests."""
+    from brainprep.learn import comparison, comparison_page
+    from brainprep.learn.layout import REPORT, ModelFolder
+    from brainprep.learn.summary import as_text
+    from featurestore.errors import UsageError
+    from featurestore.manifest import locate
 
-    typer.echo(comparison.scores(models).to_string(index=False, float_format="{:.3g}".format))
-    if len(agreement := comparison.agreement(models)):
+    chosen = comparison.metric_named(metric)
+    if config:
+        if len(folders) > 1:
+            raise UsageError("With --config, give one OUTPUT folder.")
+        output, experiments = folders[0], _declared(folders[0], config, {})
+        _run(output, experiments)
+        folders = [ModelFolder.of(output, name).path for name in comparison.methods(experiments)]
+        to = to or locate(output).parent / "comparisons" / config.stem
+    compared = comparison.compare(folders, chosen)
+    tables = [compared.scores, compared.probes.filter(regex="(?<!_low)(?<!_high)$")]
+    typer.echo("\n\n".join(["", *(as_text(table) for table in tables if len(table)), *compared.notes]))
+    if len(agreement := comparison.agreement(folders)):
         typer.echo(f"\nCorrelation between importance maps:\n{agreement.round(2).to_string()}")
+    if to:
+        comparison_page.write(compared, to)
+        typer.echo(f"Comparison: {to / REPORT}")
 
 
 @app.command(hidden=True)

@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment
     from brainprep.learn.jobs import run_job, train
     from brainprep.learn.model import Model, predict
+    from brainprep.learn.transfer.embedding import embed
 
-__all__ = ["DEFAULT_EXPERIMENTS", "Experiment", "Model", "collect", "predict", "run_job", "train"]
+__all__ = ["DEFAULT_EXPERIMENTS", "Experiment", "Model", "collect", "embed", "predict", "run_job", "train"]
 _MODULES = {
     "collection": ("collect",),
+    "transfer.embedding": ("embed",),
     "experiment": ("DEFAULT_EXPERIMENTS", "Experiment"),
     "jobs": ("run_job", "train"),
     "model": ("Model", "predict"),

@@ -4,7 +4,9 @@ Each takes volumes of shape (scans, 1, x, y, z) and their voxel size, and draws 
 table's sizes are in voxels of 1.5 mm; here they are in millimetres.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, fft
@@ -26,6 +28,8 @@ BIAS_COEFFICIENT = 0.7
 BIAS_ORDER = 3
 SWAPS = 20
 SWAP_MM = 22.5
+CUTOUT_SHARE = 0.25
+PAD_MM = 6.0  # the brain stays whole on the VBM grid
 
 
 def _uniform(x: Tensor, low: float, high: float, *shape: int) -> Tensor:
@@ -56,7 +60,8 @@ def blur(x: Tensor, voxel_mm: float) -> Tensor:
 
 
 def noise(x: Tensor, _: float) -> Tensor:
-    return x + torch.randn_like(x) * _each(_uniform(x, *NOISE_SD) * x.flatten(1).std(1))
+    sd = _uniform(x, *NOISE_SD) * x.flatten(1).std(1)
+    return x + torch.randn_like(x) * sd.view(-1, *[1] * (x.ndim - 1))
 
 
 def _resampled(x: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
@@ -148,18 +153,50 @@ def swap(x: Tensor, voxel_mm: float) -> Tensor:
     return flat.view(x.shape)
 
 
+def random_box(shape: Sequence[int], share: float) -> tuple[slice, ...]:
+    """A box at a random place inside `shape`, whose sides are `share` of its sides."""
+    sides = [math.ceil(length * share) for length in shape]
+    starts = [int(torch.randint(length - side + 1, ())) for length, side in zip(shape, sides, strict=True)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, sides, strict=True))
+
+
+def cutout(x: Tensor, _: float, share: float = CUTOUT_SHARE) -> Tensor:
+    """Set a box to 0, with `share` of each side. Of a table or a mesh, that share of the values anywhere."""
+    if x.ndim < 5:
+        return x * (torch.rand_like(x) >= share)
+    x = x.clone()
+    for scan in x:
+        scan[0][random_box(x.shape[2:], share)] = 0
+    return x
+
+
+def shift(x: Tensor, voxel_mm: float) -> Tensor:
+    """Pad with zeros and crop at random, which moves the volume by whole voxels."""
+    margin = max(1, round(PAD_MM / voxel_mm))
+    padded, moved = functional.pad(x, [margin] * 6), []
+    for scan, starts in zip(padded, torch.randint(2 * margin + 1, (len(x), 3)).tolist(), strict=True):
+        box = (slice(start, start + length) for start, length in zip(starts, x.shape[2:], strict=True))
+        moved.append(scan[:, *box])
+    return torch.stack(moved)
+
+
+_FUNCTIONS = (flip, blur, noise, crop, affine, ghosting, motion, spike, bias_field, swap, cutout, shift)
 AUGMENTATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
-    function.__name__.replace("_", "-"): function
-    for function in (flip, blur, noise, crop, affine, ghosting, motion, spike, bias_field, swap)
+    function.__name__.replace("_", "-"): function for function in _FUNCTIONS
 }
 
 
 @torch.no_grad()
-def augment(x: Tensor, names: Sequence[str], voxel_mm: float, probability: float) -> Tensor:
+def augment(
+    x: Tensor, names: Sequence[str], voxel_mm: float, probability: float, cutout_share: float = CUTOUT_SHARE
+) -> Tensor:
     """Apply each named augmentation, in order, to each scan with `probability`."""
+    functions = AUGMENTATIONS | {"cutout": partial(cutout, share=cutout_share)}
     with torch.autocast(x.device.type, enabled=False):
         for name in names:
             chosen = _uniform(x, 0, 1) < probability
-            if chosen.any():
-                x = x.index_put((chosen,), AUGMENTATIONS[name](x[chosen], voxel_mm))
+            if chosen.all():
+                x = functions[name](x, voxel_mm)
+            elif chosen.any():
+                x = x.index_put((chosen,), functions[name](x[chosen], voxel_mm))
     return x

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from brainprep.learn import layout, metrics, model, report
+from brainprep.learn import layout, metrics, report
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import Experiment
 from brainprep.learn.explain import explain
 from brainprep.learn.fitting import EMBEDDING
 from brainprep.learn.layout import ModelFolder
-from brainprep.learn.probes import openbhb_score
-from brainprep.learn.splits import TESTS
+from brainprep.learn.splits import FITTING, TESTS
 from brainprep.learn.study import Study
 from brainprep.learn.target import Target
 from featurestore.errors import BrainprepError
@@ -22,6 +21,10 @@ from featurestore.files import write_text
 from featurestore.manifest import Location
 
 log = logging.getLogger("brainprep.learn")
+_COLLAPSED = (
+    "The encoder has collapsed: it gives nearly the same features for every scan. Its site accuracy and "
+    "OpenBHB score mean nothing. Lower the learning rate, `l1` or `debias`."
+)
 
 
 def collect(output: Location, experiment: Experiment) -> dict[str, Any]:
@@ -54,36 +57,47 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
         results[run] = result
     folder.withdraw()
     folder.keep_only(study.runs)
-    predictions = _predictions(study, folder)
     final = {run: result for run, result in results.items() if not run.size}
-    tested = predictions[predictions["train_size"].isna()].drop(columns="train_size").reset_index(drop=True)
-    summary = _about(study) | _scores(study.target, tested)
-    if experiment.split.train_sizes:
-        summary["learning_curve"] = _learning_curve(study, predictions)
+    summary, tested = _about(study), None
+    if study.labelled.any():
+        predictions = _predictions(study, folder)
+        tested = (
+            predictions[predictions["train_size"].isna()].drop(columns="train_size").reset_index(drop=True)
+        )
+        layout.write_table(folder.path / layout.PREDICTIONS, tested)
+        summary |= _scores(study.target, tested)
+        if experiment.split.train_sizes:
+            summary["learning_curve"] = _learning_curve(study, predictions)
+    if experiment.has_linear_head:
+        summary["representation"] = _representation([result["representation"] for result in final.values()])
+        summary["notes"] += [_COLLAPSED] * summary["representation"]["collapsed"]
+    if validations := [result["validation"] for result in final.values() if "validation" in result]:
+        summary["validation"] = pd.DataFrame(validations).mean().to_dict()
     if experiment.probes:
-        summary["probes"] = _probes([result["probes"] for result in final.values()])
+        summary["probes"] = pd.DataFrame(result["probes"] for result in final.values()).mean().to_dict()
+        summary["probes_by_run"] = {run.name: result["probes"] for run, result in final.items()}
     if not experiment.is_network:
         summary["settings"] = {run.name: result["setting"] for run, result in final.items()}
-    explanation = explain(study, folder) if experiment.explain else None
+    explanation = explain(study, folder) if experiment.explain and tested is not None else None
     if explanation:
         layout.write_table(folder.path / layout.IMPORTANCE, explanation.table.reset_index())
         summary["agreement"] = explanation.table.corr().to_dict()
     config = yaml.safe_dump({"experiments": [experiment.model_dump(mode="json")]}, sort_keys=False)
-    histories = [result["history"] for result in final.values() if "history" in result]
+    histories = [result["history"] for result in final.values() if result.get("history")]
     embedding = pd.read_parquet(folder.run(study.runs[0]) / EMBEDDING)
     summary = layout.without_nan(summary)
     evidence = report.Evidence(study.target, tested, embedding, histories, explanation)
     write_text(folder.path / layout.REPORT, report.render(summary, evidence, config))
     write_text(folder.path / layout.CONFIG, config)
-    layout.write_table(folder.path / layout.PREDICTIONS, tested)
     layout.write_table(folder.path / layout.SPLITS, _splits(study))
+    layout.write_table(folder.path / layout.SEEN, _seen(study))
     layout.write_json(folder.path / layout.CARD, _card(study))
     layout.write_json(folder.path / layout.METRICS, summary)
     return summary
 
 
 def _about(study: Study) -> dict[str, Any]:
-    experiment = study.experiment
+    experiment, init = study.experiment, study.inherited.init
     notes = list(study.data.notes)
     if experiment.shuffle_labels:
         notes.append("The labels were shuffled, as a control: every figure should be at chance.")
@@ -92,6 +106,8 @@ def _about(study: Study) -> dict[str, Any]:
     return {
         "status": "ok",
         **experiment.model_dump(include={"name", "features", "model"}),
+        "objective": experiment.objective and experiment.objective.name,
+        "init": init and {"name": init.experiment.name, "transfer": experiment.transfer},
         "target": study.target.name,
         "classes": list(study.target.classes),
         "scheme": experiment.split.scheme,
@@ -110,7 +126,7 @@ def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
         table = frames[0].assign(**target.to_columns(mixed))
         tables.append(table.assign(fold=run.fold, seed=run.seed, train_size=run.size or np.nan))
     predictions = pd.concat(tables, ignore_index=True)
-    predictions = predictions.drop(columns=["linear_sd", "baseline_sd"], errors="ignore")
+    predictions = predictions.drop(columns=["linear_sd", "random_sd", "baseline_sd"], errors="ignore")
     return (
         predictions
         if target.classes
@@ -120,12 +136,17 @@ def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
 
 def _prefixes(frame: pd.DataFrame) -> dict[str, str]:
     """Ridge and logistic regression are their own linear companion."""
-    return {"model": "", "linear": "linear_" if "linear_predicted" in frame else "", "baseline": "baseline_"}
+    prefixes = {
+        "model": "",
+        "linear": "linear_" if "linear_predicted" in frame else "",
+        "baseline": "baseline_",
+    }
+    return prefixes | ({"random": "random_"} if "random_predicted" in frame else {})
 
 
 def _scores(target: Target, predictions: pd.DataFrame) -> dict[str, Any]:
-    scores: dict[str, dict[str, Any]] = {"model": {}, "linear": {}, "baseline": {}}
     key, prefixes = metrics.headline(target), _prefixes(predictions)
+    scores: dict[str, dict[str, Any]] = {kind: {} for kind in prefixes}
     for test in TESTS:
         if (frame := predictions[predictions["split"] == test]).empty:
             continue
@@ -150,9 +171,7 @@ def _scores(target: Target, predictions: pd.DataFrame) -> dict[str, Any]:
 
 
 def _learning_curve(study: Study, predictions: pd.DataFrame) -> list[dict[str, Any]]:
-    everyone = np.mean(
-        [np.isin(study.roles(run), ("train", "validation")).sum() for run in study.runs if not run.size]
-    )
+    everyone = np.mean([np.isin(study.roles(run), FITTING).sum() for run in study.runs if not run.size])
     sizes, key = predictions["train_size"].fillna(round(everyone)), metrics.headline(study.target)
     return [
         {"split": test, "train_size": int(size)}
@@ -164,11 +183,17 @@ def _learning_curve(study: Study, predictions: pd.DataFrame) -> list[dict[str, A
     ]
 
 
-def _probes(results: list[dict[str, float]]) -> dict[str, float]:
-    means: dict[str, float] = pd.DataFrame(results).mean().to_dict()
-    if {"age_mae_external", "site_balanced_accuracy"} <= set(means):
-        means["openbhb_score"] = openbhb_score(means["age_mae_external"], means["site_balanced_accuracy"])
-    return means
+def _representation(results: list[dict[str, float]]) -> dict[str, Any]:
+    """One collapsed run is enough to say so."""
+    frame = pd.DataFrame(results)
+    return frame.mean().to_dict() | {"collapsed": bool(frame["collapsed"].any())}
+
+
+def _seen(study: Study) -> pd.DataFrame:
+    runs = {run.fold: run for run in study.runs if not run.size}
+    return pd.concat(
+        study.inherited.handed_on(fold, np.isin(study.roles(run), FITTING)) for fold, run in runs.items()
+    )
 
 
 def _splits(study: Study) -> pd.DataFrame:
@@ -183,12 +208,16 @@ def _splits(study: Study) -> pd.DataFrame:
 
 def _card(study: Study) -> dict[str, Any]:
     return {
-        "format": model.FORMAT,
-        "version": model.VERSION,
+        "format": layout.FORMAT,
+        "version": layout.VERSION,
         "experiment": study.experiment.model_dump(mode="json", exclude={"resources"}),
         "target": study.target.name,
         "classes": list(study.target.classes),
         "features": study.data.recipes,
         "simulated": study.data.simulated,
+        "init": study.inherited.init and study.inherited.init.record(),
+        "prior": study.inherited.prior and study.inherited.prior.record(),
+        "fingerprint": study.fingerprint,
+        "predicts": bool(study.labelled.any()),
         "runs": [run._asdict() for run in study.runs if not run.size],
     }

@@ -64,6 +64,25 @@ class Data:
                 self._cache[row] = values
         return block
 
+    def require_scans(self) -> None:
+        if not len(self.scans):
+            features = ", ".join(self.experiment.features)
+            raise NotEnoughDataError(f"No usable scan has {features}.", " ".join(self.notes))
+
+    def checksums(self) -> list[np.ndarray]:
+        """Of each scan's stored values and of its input file, by which it is known under another name.
+
+        An input that several people share, such as an imported table, says nothing of who they are.
+        """
+        index = self.store.provenance(self.feature.name)
+        inputs = index["input_sha256"]
+        shared = pd.Series(self.people, index.index).groupby(inputs).transform("nunique") > 1
+        values = index["sha256"].to_numpy()
+        if self.feature.kind == "table":
+            rows = np.ascontiguousarray(self.store.table(self.feature.name, tiv="raw"), np.float32)
+            values = np.array([hashlib.sha256(row.data).hexdigest() for row in rows])
+        return [values, inputs.mask(shared).to_numpy()]
+
     def column(self, name: str) -> pd.Series | None:
         """A column of the scans table in any letter case, or None if it holds nothing."""
         matches = [name] if name in self.scans else [c for c in self.scans if c.lower() == name.lower()]

@@ -1,6 +1,8 @@
 """Experiments from a config file and the command line, with errors that name the setting."""
 
+import json
 import re
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -8,45 +10,161 @@ from brainprep.learn.experiment import Experiment
 from brainprep.settings import checked, read_settings
 from featurestore.errors import UsageError, suggest
 
+Settings = dict[str, Any]
+_LINEAR_PROBES = ("ridge", "logistic")
 
-def declared(config: Path | None, options: dict[str, Any]) -> list[Experiment]:
-    """The `experiments` of a config file, or else one experiment. `options` override their settings.
 
-    With a file, the option `name` picks one of several experiments, or renames a lone one.
+def declared(config: Path | None, options: Settings, output: Path | None = None) -> list[Experiment]:
+    """The `experiments` of a config file, or else one experiment, each after those that it needs.
+
+    `options` override their settings. With a file, the option `name` picks one of several experiments,
+    which then comes after those that it needs; or it renames a lone one.
     """
     entries = _read(config) if config else [{}]
-    if "name" in options and len(entries) > 1:
-        names = [str(entry.get("name")) for entry in entries]
-        if options["name"] not in names:
-            raise UsageError(
-                f"{config} has no experiment '{options['name']}'.", suggest(options["name"], names)
-            )
-        entries = [entries[names.index(options["name"])]]
-    experiments = [validated(_merged(entry, options)) for entry in entries]
-    if len({experiment.name for experiment in experiments}) < len(experiments):
-        raise UsageError(f"Two experiments of {config} have the same name.")
-    return experiments
+    if "name" not in options or len(entries) == 1:
+        return resolved([_merged(entry, options) for entry in entries], output)
+    name, names = options["name"], [str(entry.get("name")) for entry in entries]
+    if name not in names:
+        raise UsageError(f"{config} has no experiment '{name}'.", suggest(name, names))
+    entries[names.index(name)] = _merged(entries[names.index(name)], options)
+    return with_needs([name], resolved(entries, output))
 
 
-def validated(settings: dict[str, Any]) -> Experiment:
-    """An experiment without a name is named for its target, features and model."""
-    experiment = checked(Experiment, {"name": "unnamed"} | settings)
-    words = [experiment.target, *experiment.features, experiment.model.rpartition(":")[2]]
+def resolved(entries: list[Settings | Experiment], output: Path | None = None) -> list[Experiment]:
+    """Validate experiments that may start from each other, or from models in `output`, and order them."""
+    named = {str(entry.get("name")): entry for entry in entries if isinstance(entry, dict)}
+    experiments = [
+        entry if isinstance(entry, Experiment) else validated(_inherited(entry, named, output))
+        for entry in entries
+    ]
+    names = [experiment.name.lower() for experiment in experiments]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"There are two experiments named '{twice[0]}'.")
+    known = {experiment.name: experiment for experiment in experiments}
+    try:
+        TopologicalSorter({name: experiment.needs for name, experiment in known.items()}).prepare()
+    except CycleError as error:
+        raise UsageError(f"These experiments need each other: {' -> '.join(error.args[1])}.") from None
+    for experiment in experiments if output else ():
+        for name in set(experiment.needs) - set(known):
+            _saved(name, output, list(known))
+    return with_needs(list(known), experiments)
+
+
+def with_needs(names: list[str], experiments: list[Experiment]) -> list[Experiment]:
+    """The named experiments, each after those of `experiments` that it needs."""
+    known, ordered = {experiment.name: experiment for experiment in experiments}, dict[str, Experiment]()
+
+    def add(name: str) -> None:
+        if name in known and name not in ordered:
+            for needed in known[name].needs:
+                add(needed)
+            ordered[name] = known[name]
+
+    for name in names:
+        add(name)
+    return list(ordered.values())
+
+
+def pretrainings(experiments: list[Experiment]) -> list[Experiment]:
+    """Those that have an objective, with all that they need."""
+    if not (names := [experiment.name for experiment in experiments if experiment.objective]):
+        raise UsageError(
+            "No experiment here has an `objective`.", "Give --objective, or use `brainprep train`."
+        )
+    return with_needs(names, experiments)
+
+
+def lineage(experiment: Experiment, experiments: list[Experiment], output: Path) -> list[Any]:
+    """All that an experiment's result depends on, besides the store: its settings, and its sources'."""
+    line = with_needs([experiment.name], experiments)
+    saved = sorted({name for earlier in line for name in earlier.needs} - {earlier.name for earlier in line})
+    settings = [earlier.model_dump_json(exclude={"resources"}) for earlier in line]
+    return [*settings, *(_saved(name, output) for name in saved)]
+
+
+def model_path(reference: str, output: Path) -> Path:
+    """A bare name is that of a model in OUTPUT/models. Anything else is a path."""
+    return output / "models" / reference if Path(reference).name == reference else Path(reference)
+
+
+def validated(settings: Settings) -> Experiment:
+    """An experiment without a name is named for its objective or target, features and model."""
+    experiment = checked(Experiment, {"name": "unnamed"} | _with_absolute_paths(settings))
+    if "name" in settings:
+        return experiment
+    objective, model = experiment.objective, experiment.model.rpartition(":")[2]
+    words = [objective.name if objective else experiment.target, *experiment.features, model]
+    words += ["debiased"] if objective and objective.debias else []
+    words += [experiment.transfer, Path(experiment.init).name] if experiment.init else []
     usual = "-".join(re.findall(r"\w+", " ".join(words), re.ASCII))
-    return experiment if "name" in settings else experiment.model_copy(update={"name": usual})
+    return experiment.model_copy(update={"name": usual[:100]})
 
 
-def _read(config: Path) -> list[dict[str, Any]]:
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """Jobs do not run in the folder that the user typed a relative path in."""
+
+    def absolute(reference: Any) -> Any:
+        if isinstance(reference, list):
+            return [absolute(item) for item in reference]
+        is_path = isinstance(reference, Path) or (isinstance(reference, str) and "/" in reference)
+        return str(Path(reference).expanduser().resolve()) if is_path else reference
+
+    settings = settings | {"init": absolute(settings.get("init"))}
+    for section, key in (("objective", "prior"), ("split", "unseen_by")):
+        if isinstance(settings.get(section), dict) and key in settings[section]:
+            settings[section] = settings[section] | {key: absolute(settings[section][key])}
+    return settings
+
+
+def _inherited(entry: Settings, named: dict[str, Settings], output: Path | None) -> Settings:
+    """With `init`, whatever describes the encoder and its input is the source's, unless it is given."""
+    reference = _with_absolute_paths(entry)["init"]
+    if not isinstance(reference, str):
+        return entry
+    if reference in named:
+        others = {name: other for name, other in named.items() if other is not entry}
+        if reference not in others:
+            raise UsageError(
+                f"The experiment '{reference}' cannot start from itself.", "Give it another name."
+            )
+        source = validated(_inherited(named[reference], others, output)).model_dump()
+    else:
+        source = _saved(reference, output, list(named))["experiment"]
+        if ":" in source["model"] and ":" not in str(entry.get("model")):
+            hint = "If you trust that code, give it as the `model`."
+            raise UsageError(f"{reference} is built on the module '{source['model']}'.", hint)
+    if str(entry.get("model")).lower() in _LINEAR_PROBES:
+        task = "regression" if entry["model"].lower() == "ridge" else "classification"
+        entry = {"transfer": "linear", "task": task} | entry | {"model": source["model"]}
+    taken = {key: source.get(key) for key in ("features", "model", "hidden", "layer", "inputs")}
+    return _merged(taken, entry)
+
+
+def _saved(reference: str, output: Path | None, siblings: list[str] | None = None) -> Settings:
+    """A finished model's card."""
+    card = model_path(reference, output or Path()) / "model.json"
+    try:
+        return dict(json.loads(card.read_bytes()))
+    except (OSError, ValueError) as error:
+        others = [*(siblings or []), *(path.parent.name for path in card.parent.parent.glob("*/model.json"))]
+        hint = suggest(card.parent.name, others) if others else "Give a folder such as OUTPUT/models/NAME."
+        raise UsageError(f"{card.parent} holds no finished model.", hint) from error
+
+
+def _read(config: Path) -> list[Any]:
     entries = read_settings(config).get("experiments")
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise UsageError(f"{config} needs a list of settings under `experiments:`.")
     return entries
 
 
-def _merged(settings: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+def _merged(settings: Settings, options: Settings) -> Settings:
+    if isinstance(settings.get("objective"), str):
+        settings = settings | {"objective": {"name": settings["objective"]}}
     nested = {
-        k: settings[k] | v
-        for k, v in options.items()
-        if isinstance(v, dict) and isinstance(settings.get(k), dict)
+        key: settings[key] | value
+        for key, value in options.items()
+        if isinstance(value, dict) and isinstance(settings.get(key), dict)
     }
     return settings | options | nested

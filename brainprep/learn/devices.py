@@ -4,12 +4,28 @@ import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, distributed, nn
 
+from brainprep.learn.layers import Norm
+
 _WAIT = timedelta(hours=24)  # the others wait while the first process fits the linear model and predicts
+
+
+class _Sum(torch.autograd.Function):
+    """The sum over processes. Each process's loss depends on it, so the gradients are summed too."""
+
+    @staticmethod
+    def forward(_: Any, own: Tensor) -> Tensor:
+        total = own.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(_: Any, gradient: Tensor) -> Tensor:
+        return _Sum.apply(gradient)
 
 
 @dataclass(frozen=True)
@@ -43,14 +59,25 @@ class Machine:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
 
     def share(self, module: nn.Module) -> nn.Module:
-        """`module`, with its gradients averaged over the processes."""
+        """`module`, with its gradients averaged, and its batches normalised, over the processes."""
         if self.processes == 1:
             return module
         on_gpu = self.device.type == "cuda"
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_WAIT)
             atexit.register(distributed.destroy_process_group)
+        for layer in module.modules():
+            if isinstance(layer, Norm):
+                layer.total = _Sum.apply
         return nn.parallel.DistributedDataParallel(module, device_ids=[self.device] if on_gpu else None)
+
+    def gather(self, own: Tensor) -> Tensor:
+        """The whole batch, in its order and with gradients, from the rows that each process was dealt."""
+        if self.processes == 1:
+            return own
+        whole = own.new_zeros(round(self.total(torch.tensor(len(own), device=self.device))), *own.shape[1:])
+        whole[self.rank :: self.processes] = own
+        return _Sum.apply(whole)
 
     def total(self, value: Tensor) -> float:
         """The sum over processes."""

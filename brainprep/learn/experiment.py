@@ -3,17 +3,10 @@
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from brainprep.learn.pretraining.settings import Objective
+from brainprep.learn.sections import Explain, Inputs, Listed, Resources, Section, Split, Training, listed
 from featurestore.errors import suggest
 
 # Each classical model, with the hyperparameters that its nested search covers.
@@ -23,34 +16,15 @@ CLASSICAL = {
     "elastic-net": {"alpha", "l1_ratio"},
     "svm": {"C", "gamma"},
 }
-CNNS = ("small-cnn", "alexnet", "resnet18", "densenet121", "tiny-densenet", "sfcn")
-MODELS = (*CLASSICAL, "mlp", *CNNS)
+CNNS = ("small-cnn", "alexnet", "resnet18", "densenet121", "tiny-densenet", "sfcn", "unet")
+INFOMAX_CNNS = ("dim-alexnet", "dim-resnet")
+MODELS = (*CLASSICAL, "mlp", *CNNS, *INFOMAX_CNNS)
 VOLUMES = ("vbm", "quasiraw")
 ARRAYS = (*VOLUMES, "xhemi")
 ARTEFACTS = ("ghosting", "motion", "spike", "bias-field")
 ALL_RUNS = "all"
-
-# Dufumier (2022), section 4.3.4: Adam at 1e-4, times 0.9 every 10 of 300 epochs.
-PRESETS: dict[str, dict[str, Any]] = {
-    "thesis": {
-        "optimiser": "adam",
-        "learning_rate": 1e-4,
-        "schedule": "step",
-        "epochs": 300,
-        "weight_decay": 0,
-    },
-}
-
-Augmentation = Literal[
-    "flip", "blur", "noise", "crop", "affine", "ghosting", "motion", "spike", "bias-field", "swap"
-]
-
-
-def _listed(value: Any) -> Any:
-    """Users write one item as `a`, and several as `a,b` or `[a, b]`."""
-    if isinstance(value, str):
-        return [word.strip() for word in value.split(",") if word.strip()]
-    return [value] if isinstance(value, int | float) else value
+_TABLE_AUGMENTATIONS = {"cutout", "noise"}
+_PRETRAINING_BATCH = 64
 
 
 def _any_case(model: Any) -> Any:
@@ -58,85 +32,14 @@ def _any_case(model: Any) -> Any:
     return str(model).lower() if str(model).lower() in MODELS else model
 
 
-Listed = BeforeValidator(_listed)
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class Inputs(_Section):
-    """How stored features become a model's input. `None` is the usual choice for the feature and model."""
-
-    tiv: Literal["scaled", "raw"] = "scaled"
-    zscore: bool | None = None
-    voxel_mm: Annotated[float, Field(ge=1, le=24)] | None = None
-    smooth_mm: float = Field(default=0, ge=0, le=30)
-    vertices: Literal[642, 2562, 10242, 40962, 163842] | None = None
-    scaling: Literal["feature", "global", "none"] | None = None
-
-
-class Split(_Section):
-    """Who trains and who tests. `validation` is a share of those who do not test."""
-
-    scheme: Literal["kfold", "holdout", "leave-site-out", "column"] = "kfold"
-    folds: int = Field(default=5, ge=2, le=1000)
-    test: float = Field(default=0.15, gt=0, lt=1)
-    validation: float = Field(default=0.15, ge=0, lt=1)
-    external_sites: Annotated[list[str], Listed] = []
-    column: str | None = None
-    train_sizes: Annotated[list[Annotated[int, Field(ge=6)]], Listed] = []
-    seed: NonNegativeInt = 0
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.scheme == "column") != (self.column is not None):
-            raise ValueError("`scheme: column` and `column: NAME` go together.")
-        if self.external_sites and self.scheme in ("column", "leave-site-out"):
-            raise ValueError(f"`external_sites` does not apply to `scheme: {self.scheme}`.")
-        return self
-
-    @property
-    def n_folds(self) -> int:
-        return self.folds if self.scheme in ("kfold", "leave-site-out") else 1
-
-
-class Training(_Section):
-    """How a network is fitted. A `preset` fills in whatever is not set beside it."""
-
-    preset: Literal["thesis"] | None = None
-    epochs: PositiveInt = 100
-    batch_size: int = Field(default=8, ge=2)
-    optimiser: Literal["adam", "adamw", "sgd"] = "adamw"
-    learning_rate: PositiveFloat = 1e-3
-    weight_decay: float = Field(default=0.01, ge=0)
-    schedule: Literal["cosine", "step", "constant"] = "cosine"
-    patience: PositiveInt | None = None
-    augment: Annotated[list[Augmentation], Listed] = []
-    augment_probability: float = Field(default=0.5, ge=0, le=1)
-    precision: Literal["auto", "mixed", "float32"] = "auto"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_preset(cls, given: Any) -> Any:
-        return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
-
-
-class Explain(_Section):
-    """Importance per region. `atlas` is a known name, or a label image in MNI space."""
-
-    atlas: str = "neuromorphometrics"
-    scans: PositiveInt = 16
-
-
-class Resources(_Section):
-    """What each job asks of a cluster, and how often it saves its progress. None of it changes a result."""
-
-    threads: PositiveInt = 2
-    mem_mb: PositiveInt = 8000
-    runtime: PositiveInt = 24 * 60
-    gpus: NonNegativeInt = 0
-    checkpoint_seconds: float = Field(default=60, ge=0)
+def _given(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    """What the user set in a section, whether as a mapping or as an object."""
+    section = settings.get(name) or {}
+    if isinstance(section, Section):
+        return section.model_dump(exclude_unset=True)
+    if not isinstance(section, dict):
+        raise ValueError(f"`{name}` must hold settings, as in `{name}: {{NAME: VALUE}}`.")
+    return section
 
 
 class Run(NamedTuple):
@@ -154,20 +57,29 @@ class Run(NamedTuple):
         )
 
 
-class Experiment(_Section):
-    """One target, one input and one model, with the way in which it is evaluated."""
+class Experiment(Section):
+    """One target, one input and one model, with the way in which it is evaluated.
+
+    With an `objective` the model is pre-trained, and the target is that of its linear probe.
+    """
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
     target: str = "age"
     features: Annotated[list[str], Listed] = Field(default=["vbm"], min_length=1)
     model: Annotated[str, BeforeValidator(_any_case)] = "ridge"
+    hidden: Annotated[list[PositiveInt], Listed, Field(min_length=1)] | None = None
+    layer: Literal["conv", "fc", "z"] | None = None
+    objective: Objective | None = None
+    init: str | None = None
+    transfer: Literal["fine-tune", "linear", "mlp"] = "fine-tune"
+    only: dict[str, Annotated[list[str], Listed, Field(min_length=1)]] = Field(default={})
     task: Literal["regression", "classification"] | None = None
     inputs: Inputs = Inputs()
     split: Split = Split()
     site_column: str = "site"
     harmonise: Literal["linear", "combat"] | None = None
     covariates: Annotated[list[str], Listed] | None = None
-    grid: dict[str, Annotated[list[PositiveFloat], Listed, Field(min_length=1)]] = {}
+    grid: dict[str, Annotated[list[PositiveFloat], Listed, Field(min_length=1)]] = Field(default={})
     inner_folds: int = Field(default=5, ge=2)
     training: Training = Training()
     seeds: Annotated[list[NonNegativeInt], Listed] = Field(default=[0], min_length=1)
@@ -180,6 +92,39 @@ class Experiment(_Section):
     min_people: int = Field(default=12, ge=8)
     one_job: bool = False
     resources: Resources = Resources()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_for_pretraining(cls, given: Any) -> Any:
+        """Unless told otherwise, pre-train once, on all but a held-out test, with the thesis's views."""
+        if not isinstance(given, dict) or not given.get("objective"):
+            return given
+        try:
+            objective = Objective.model_validate(given["objective"])
+        except ValueError:
+            return given  # the field's own validation names the mistake
+        split, training = _given(given, "split"), _given(given, "training")
+        volume = listed(given.get("features", "vbm")) in ([feature] for feature in VOLUMES)
+        network = {"genesis": "unet", "dim-jsd": "dim-alexnet", "dim-nce": "dim-alexnet"}
+        views = {"augment": ["cutout"], "augment_probability": 1}
+        usual = views if objective.needs_views and "augment" not in training else {}
+        return (
+            {"model": network.get(objective.name, "densenet121") if volume else "mlp", "probes": True}
+            | given
+            | {"split": {"scheme": "kfold" if "folds" in split else "holdout", "validation": 0} | split}
+            | {"training": {"batch_size": _PRETRAINING_BATCH} | usual | training}
+        )
+
+    @property
+    def needs(self) -> list[str]:
+        """The models that must be finished first: names in OUTPUT/models, or paths."""
+        named = [self.init, self.objective and self.objective.prior, *self.split.unseen_by]
+        return list(dict.fromkeys(name for name in named if isinstance(name, str)))
+
+    @property
+    def has_linear_head(self) -> bool:
+        """Whether the head is ridge or logistic regression on a frozen encoder."""
+        return bool(self.objective) or self.transfer == "linear"
 
     @property
     def is_network(self) -> bool:
@@ -200,11 +145,19 @@ class Experiment(_Section):
             "Only tables can be joined; an array must be the only feature.": (
                 len(self.features) > 1 and set(self.features) & set(ARRAYS)
             ),
-            f"{self.model} needs vbm or quasiraw. Try mlp.": self.model in CNNS and not self.is_volume,
+            f"{self.model} needs vbm or quasiraw. Try mlp.": (
+                self.model in (*CNNS, *INFOMAX_CNNS) and not self.is_volume
+            ),
             "mlp needs a table or xhemi. Try small-cnn.": self.model == "mlp" and self.is_volume,
-            "Augmentation, `voxel_mm`, `smooth_mm` and `zscore` need vbm or quasiraw.": (
-                (augment or self.inputs.voxel_mm or self.inputs.smooth_mm or self.inputs.zscore)
-                and not self.is_volume
+            "`voxel_mm`, `smooth_mm` and `zscore` need vbm or quasiraw.": (
+                (self.inputs.voxel_mm or self.inputs.smooth_mm or self.inputs.zscore) and not self.is_volume
+            ),
+            "Of the augmentations, only cutout and noise work without vbm or quasiraw.": (
+                set(augment) - _TABLE_AUGMENTATIONS and not self.is_volume
+            ),
+            "`hidden` applies to mlp only.": self.hidden and self.model != "mlp",
+            f"`layer` applies to {' and '.join(INFOMAX_CNNS)} only.": (
+                self.layer and self.model not in INFOMAX_CNNS
             ),
             f"{', '.join(ARTEFACTS)} are artefacts of MR images, and apply to quasiraw only.": (
                 set(augment) & set(ARTEFACTS) and self.features != ["quasiraw"]
@@ -220,9 +173,49 @@ class Experiment(_Section):
             ),
             "A seed or a training size is listed twice.": len(set(self.runs())) < len(self.runs()),
         }
-        if found := [message for message, present in problems.items() if present]:
-            raise ValueError(" ".join(found))
+        self.refuse(problems | self._pretraining_problems() | self._transfer_problems())
         return self
+
+    def _pretraining_problems(self) -> dict[str, Any]:
+        if not self.objective:
+            return {}
+        name, training = self.objective.name, self.training
+        return {
+            f"{self.model} has no encoder to pre-train. Try mlp or a CNN.": not self.is_network,
+            "Models Genesis restores volumes with `model: unet`.": name == "genesis" and self.model != "unet",
+            "Deep InfoMax compares patches of a volume, so it needs a CNN on vbm or quasiraw.": (
+                name.startswith("dim-") and not self.is_volume
+            ),
+            f"{name} needs views that differ: name an augmentation.": (
+                self.objective.needs_views and not (training.augment and training.augment_probability)
+            ),
+            "Pre-training keeps its last epoch, so `patience` and `select` do not apply.": (
+                training.patience or training.select != "loss"
+            ),
+            "`transfer` and `train_sizes` belong to the experiment that starts from this one.": (
+                self.transfer != "fine-tune" or self.split.train_sizes
+            ),
+        }
+
+    def _transfer_problems(self) -> dict[str, Any]:
+        return {
+            f"`transfer: {self.transfer}` needs `init`.": self.transfer != "fine-tune" and not self.init,
+            f"With `init`, `model` is the encoder's. For {self.model} on its features, see `embed`.": (
+                self.init and not self.is_network
+            ),
+            "With `init`, the input is prepared as in pre-training, so `harmonise` does not apply.": (
+                self.init and self.harmonise
+            ),
+            "A linear probe has no `members`, `gaussian` or `mc_dropout`.": (
+                self.has_linear_head and (self.members > 1 or self.gaussian or self.mc_dropout)
+            ),
+            "`transfer: linear` fits ridge or logistic regression, so `training` does not apply.": (
+                self.transfer == "linear" and self.training != Training()
+            ),
+            "`transfer: mlp` trains on fixed features, so it has no `augment` or `mc_dropout`.": (
+                self.transfer == "mlp" and (self.training.augment or self.mc_dropout)
+            ),
+        }
 
     def runs(self) -> list[Run]:
         """Every model to fit."""

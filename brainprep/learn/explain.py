@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from brainprep.learn.data import batches
-from brainprep.learn.experiment import Explain
 from brainprep.learn.layout import ModelFolder
 from brainprep.learn.model import LINEAR, MODEL, Fitted
 from brainprep.learn.regions import Regions, regions_of
+from brainprep.learn.sections import Explain
 from brainprep.learn.splits import TESTS
 from brainprep.learn.study import Study
 
@@ -30,7 +30,7 @@ def explain(study: Study, folder: ModelFolder) -> Explanation:
     regions, rng = regions_of(study.data, settings.atlas), np.random.default_rng(0)
     runs, maps = [run for run in study.runs if not run.size], []
     for run in runs:
-        roles = study.roles(run)
+        roles = study.labelled_roles(run)
         tests = rng.permutation(np.flatnonzero(np.isin(roles, TESTS)))[
             : math.ceil(settings.scans / len(runs))
         ]

@@ -3,20 +3,27 @@
 import shutil
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
-from brainprep.learn.classical import fit_classical
+from brainprep.learn import metrics
+from brainprep.learn.classical import Classical, fit_classical
+from brainprep.learn.data import Reader
 from brainprep.learn.experiment import Run
 from brainprep.learn.layout import PREDICTIONS, RESULT, write_json, write_table
-from brainprep.learn.model import LINEAR, MODEL, SUPPORT, Fitted
+from brainprep.learn.model import LINEAR, MODEL, RANDOM, SUPPORT, Fitted
 from brainprep.learn.preparation import Preparation
+from brainprep.learn.pretraining import collapse
 from brainprep.learn.probes import probe
+from brainprep.learn.search import Setting
 from brainprep.learn.splits import FITTING, TESTS
 from brainprep.learn.study import Study
+
+if TYPE_CHECKING:
+    from brainprep.learn.supervised import Network
 
 EMBEDDING = "embedding.parquet"
 _EMBEDDED_SCANS = 300
@@ -29,31 +36,57 @@ def linear_model(study: Study) -> str:
 
 def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> None:
     """Under torchrun every process trains the network, and only the one that `writes` does the rest."""
-    experiment, roles = study.experiment, study.roles(run)
+    experiment, roles = study.experiment, study.labelled_roles(run)
     checkpoint = folder / f"checkpoint-{study.fingerprint[:16]}.pt"
     if writes:
         _clear(folder, keep=checkpoint)
-    record: dict[str, Any]
+    fits: dict[str, Fitted] = {}
+    record: dict[str, Any] = {}
     if experiment.is_network:
-        from brainprep.learn.supervised import fit_network
+        from brainprep.learn.network_fit import NetworkFit
 
-        preparation = Preparation.fit(study, np.flatnonzero(roles == "train"), network=True)
-        network, history = fit_network(study, run, roles, preparation.reader(study.data), checkpoint)
-        fitted, record = Fitted(preparation, network), {"history": history}
+        network = NetworkFit(study, run, study.roles(run))
+        fits[MODEL], record["history"] = network.fit(checkpoint)
+        if writes and experiment.has_linear_head:
+            fits[RANDOM] = network.random()
     elif writes:
-        fitted, record = _fit_classical(study, run, roles, folder, experiment.model)
-    if not writes:
-        return
-    fits = {MODEL: fitted}
-    if experiment.model != linear_model(study) and run.member == 0:
-        fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
-    _save(study, roles, fits, folder)
+        fits[MODEL], record["setting"] = _fit_classical(study, run, roles, folder, experiment.model)
+    if writes:
+        record |= _evaluate(study, run, fits, folder)
+        write_json(folder / RESULT, record | {"fingerprint": study.fingerprint})
+        checkpoint.unlink(missing_ok=True)
+
+
+def _evaluate(study: Study, run: Run, fits: dict[str, Fitted], folder: Path) -> dict[str, Any]:
+    """Fit the linear heads and the companion, save the models, and test them. Return the run's figures."""
+    experiment, roles, record = study.experiment, study.labelled_roles(run), dict[str, Any]()
+    features: dict[str, np.ndarray] = {}
+    if experiment.has_linear_head or (experiment.is_network and experiment.probes):
+        features = {kind: fit.embed(study.data, np.arange(len(roles))) for kind, fit in fits.items()}
+    if RANDOM in fits:
+        sample = _sample(study.roles(run), collapse.SCANS)
+        record["representation"] = collapse.diagnose(features[MODEL][sample], features[RANDOM][sample])
+    if study.labelled.any():
+        for kind in fits if experiment.has_linear_head else ():
+            head, _ = _search(study, run, roles, folder, linear_model(study), features[kind].__getitem__)
+            cast("Network", fits[kind].estimator).set_head(head.solution)
+        if experiment.model != linear_model(study) and run.member == 0:
+            fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
+        write_table(folder / PREDICTIONS, _predictions(study, roles, fits))
+    for kind in fits.keys() - {RANDOM}:
+        fits[kind].save(folder, kind)
     if run == study.runs[0]._replace(seed=run.seed):
-        write_table(folder / EMBEDDING, _embedding(study, fitted, roles))
+        write_table(folder / EMBEDDING, _embedding(study, fits[MODEL], study.roles(run)))
+    if (
+        experiment.split.scheme == "holdout-kfold"
+        and experiment.is_network
+        and not experiment.has_linear_head
+    ):
+        record["validation"] = _validation(study, fits[MODEL], np.flatnonzero(roles == "validation"))
     if experiment.probes and not run.size:
-        record["probes"] = _probe(study, fitted, roles, folder)
-    write_json(folder / RESULT, record | {"fingerprint": study.fingerprint})
-    checkpoint.unlink(missing_ok=True)
+        read = features[MODEL].__getitem__ if features else partial(fits[MODEL].embed, study.data)
+        record["probes"] = probe(study, read, study.roles(run), folder / "scratch")
+    return record
 
 
 def _clear(folder: Path, keep: Path) -> None:
@@ -65,13 +98,20 @@ def _clear(folder: Path, keep: Path) -> None:
 
 def _fit_classical(
     study: Study, run: Run, roles: np.ndarray, folder: Path, model: str
-) -> tuple[Fitted, dict[str, Any]]:
+) -> tuple[Fitted, Setting]:
+    preparation = Preparation.fit(study, np.flatnonzero(np.isin(roles, FITTING)), network=False)
+    estimator, setting = _search(study, run, roles, folder, model, preparation.reader(study.data))
+    return Fitted(preparation, estimator), setting
+
+
+def _search(
+    study: Study, run: Run, roles: np.ndarray, folder: Path, model: str, read: Reader
+) -> tuple[Classical, Setting]:
     """The search has folds of its own, so the validation scans train too."""
     experiment, rows = study.experiment, np.flatnonzero(np.isin(roles, FITTING))
-    preparation = Preparation.fit(study, rows, network=False)
-    estimator, setting = fit_classical(
+    return fit_classical(
         model,
-        preparation.reader(study.data),
+        read,
         rows,
         study.y[rows],
         classes=len(study.target.classes),
@@ -79,10 +119,9 @@ def _fit_classical(
         folder=folder / (SUPPORT if model == "svm" else "scratch"),
         grid=experiment.grid if model == experiment.model else None,
     )
-    return Fitted(preparation, estimator), {"setting": setting}
 
 
-def _save(study: Study, roles: np.ndarray, fits: dict[str, Fitted], folder: Path) -> None:
+def _predictions(study: Study, roles: np.ndarray, fits: dict[str, Fitted]) -> pd.DataFrame:
     rows, target = np.flatnonzero(np.isin(roles, TESTS)), study.target
     columns = {
         "scan_id": study.data.scans.index[rows],
@@ -92,24 +131,25 @@ def _save(study: Study, roles: np.ndarray, fits: dict[str, Fitted], folder: Path
         "true": target.decode(study.y[rows]),
     }
     for kind, fitted in fits.items():
-        fitted.save(folder, kind)
-        columns |= target.to_columns(fitted.predict(study.data, rows), "linear_" if kind == LINEAR else "")
+        columns |= target.to_columns(fitted.predict(study.data, rows), "" if kind == MODEL else f"{kind}_")
     blind = target.ignoring_the_image(study.y[np.isin(roles, FITTING)], len(rows))
-    write_table(folder / PREDICTIONS, pd.DataFrame(columns | target.to_columns(blind, "baseline_")))
+    return pd.DataFrame(columns | target.to_columns(blind, "baseline_"))
+
+
+def _validation(study: Study, fitted: Fitted, rows: np.ndarray) -> metrics.Scores:
+    scores = metrics.classification_scores if study.target.classes else metrics.regression_scores
+    return scores(study.y[rows], fitted.predict(study.data, rows), np.zeros(len(rows))) if len(rows) else {}
+
+
+def _sample(roles: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(roles != "unused"))[:count])
 
 
 def _embedding(study: Study, fitted: Fitted, roles: np.ndarray) -> pd.DataFrame:
     """Two principal components of what the model sees, for the report."""
-    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(roles != "unused"))[:_EMBEDDED_SCANS])
+    rows = _sample(roles, _EMBEDDED_SCANS)
     stride = 1 + fitted.embed(study.data, rows[:1]).shape[1] // _EMBEDDED_FEATURES
     features = np.pad(fitted.embed(study.data, rows, stride), [(0, 0), (0, 1)])  # one feature gives a line
     first, second = PCA(2, random_state=0).fit_transform(features).T
-    about = {"site": study.sites[rows], "split": roles[rows], "true": study.target.decode(study.y[rows])}
+    about = {"site": study.sites[rows], "split": roles[rows], "true": study.labels[rows]}
     return pd.DataFrame({"first": first, "second": second} | about)
-
-
-def _probe(study: Study, fitted: Fitted, roles: np.ndarray, folder: Path) -> dict[str, float]:
-    if not study.experiment.is_network:
-        return probe(study, partial(fitted.embed, study.data), roles, folder / "scratch")
-    features = fitted.embed(study.data, np.arange(len(roles)))
-    return probe(study, lambda rows: features[rows], roles, folder / "scratch")

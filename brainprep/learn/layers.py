@@ -3,10 +3,12 @@
 import ctypes
 import math
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _WINOGRAD_LANES = 16
@@ -55,7 +57,37 @@ class Conv3d(nn.Conv3d):
         )
 
 
-class NormPool(nn.BatchNorm3d):
+class Norm(_BatchNorm):
+    """Batch normalisation of vectors or volumes. With `total`, its batch is that of all processes.
+
+    `total` sums a tensor over the processes. torch's own SyncBatchNorm does not run on a CPU.
+    """
+
+    total: Callable[[Tensor], Tensor] | None = None
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Any number of spatial axes will do."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.total):
+            return super().forward(x)
+        rows = x.movedim(1, -1).float()
+        axes = tuple(range(x.ndim - 1))
+        count = self.total(rows.new_tensor(x.numel() // self.num_features))
+        mean = self.total(rows.sum(axes)) / count
+        centred = rows - mean
+        variance = self.total(centred.square().sum(axes)) / count
+        self._track(mean, variance, count)
+        gain = self.weight * torch.rsqrt(variance + self.eps)
+        return torch.addcmul(self.bias, centred, gain).movedim(-1, 1).to(x.dtype)
+
+    def _track(self, mean: Tensor, variance: Tensor, count: Tensor | int) -> None:
+        assert self.running_mean is not None and self.running_var is not None and self.momentum
+        self.running_mean.lerp_(mean.detach(), self.momentum)
+        self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
+
+
+class NormPool(Norm):
     """Batch normalisation, then max pooling, of a convolution's output that nothing else reads.
 
     Normalising keeps or reverses the order within a channel, so training can pool first. The gradient
@@ -67,14 +99,11 @@ class NormPool(nn.BatchNorm3d):
         self.pool = nn.MaxPool3d(kernel, stride, padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or x.dtype != torch.float32:
+        if not self.training or self.total or x.dtype != torch.float32:
             return self.pool(super().forward(x))
-        assert self.running_mean is not None and self.running_var is not None and self.momentum
         sign = torch.where(self.weight < 0, -1.0, 1.0)
         pooled, mean, variance = _PoolAndMoments.apply(x, sign, self.pool)
-        count = x.numel() // self.num_features
-        self.running_mean.lerp_(mean.detach(), self.momentum)
-        self.running_var.lerp_(variance.detach() * count / (count - 1), self.momentum)
+        self._track(mean, variance, x.numel() // self.num_features)
         gain = self.weight * torch.rsqrt(variance + self.eps)
         return torch.addcmul((self.bias - mean * gain).view(-1, 1, 1, 1), pooled, gain.view(-1, 1, 1, 1))
 

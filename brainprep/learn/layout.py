@@ -10,15 +10,19 @@ from typing import Any, Self
 import pandas as pd
 
 from brainprep.learn.experiment import Run
+from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from featurestore.manifest import Location, locate
 
+FORMAT = "brainprep-model"
+VERSION = 2  # 2 added pre-training, transfer and SEEN
 CARD = "model.json"
 METRICS = "metrics.json"
 REPORT = "report.html"
 CONFIG = "config.yaml"
 PREDICTIONS = "predictions.parquet"
 SPLITS = "splits.parquet"
+SEEN = "seen.parquet"
 IMPORTANCE = "importance.parquet"
 RESULT = "result.json"
 
@@ -46,12 +50,30 @@ class ModelFolder:
 
     def withdraw(self) -> None:
         """Remove all that presents the folder as a finished model."""
-        for name in (CARD, METRICS, REPORT, CONFIG, PREDICTIONS, SPLITS, IMPORTANCE):
+        for name in (CARD, METRICS, REPORT, CONFIG, PREDICTIONS, SPLITS, SEEN, IMPORTANCE):
             (self.path / name).unlink(missing_ok=True)
 
     def keep_only(self, runs: list[Run]) -> None:
         for folder in set(self.path.glob("weights/*")) - {self.run(run) for run in runs}:
             shutil.rmtree(folder)
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    if not (folder / CARD).is_file():
+        reason = read_json(folder / METRICS).get("reason") if (folder / METRICS).is_file() else None
+        hint = (
+            f"Its training was skipped: {reason}" if reason else "Give a folder such as OUTPUT/models/NAME."
+        )
+        raise UsageError(f"{folder} holds no finished model.", hint)
+    try:
+        card: dict[str, Any] = read_json(folder / CARD)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{folder / CARD} cannot be read ({error}).") from error
+    if card.get("format") != FORMAT or card["version"] > VERSION:
+        raise UsageError(
+            f"{folder / CARD} is not a model of format {VERSION} or older.", "Upgrade brainprep."
+        )
+    return card
 
 
 def read_json(path: Path) -> Any:

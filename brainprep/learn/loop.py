@@ -8,7 +8,7 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from brainprep.learn.data import Reader
 from brainprep.learn.devices import Machine
-from brainprep.learn.experiment import Training
 from brainprep.learn.layers import keep_freed_memory
+from brainprep.learn.sections import Training
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic
 
@@ -96,31 +96,17 @@ class Trainer:
                 group["lr"] = learning_rate(self.settings, epoch + (number + 0.5) / count)
             with machine.autocast():
                 loss = shared(inputs, own)
+            if self.settings.l1:
+                loss = loss + self.settings.l1 * l1_norm(self.objective)
             self.scaler.scale(loss * (len(own) * machine.processes / len(steps[number]))).backward()
             self.scaler.step(self.optimiser)
             self.scaler.update()
             self.optimiser.zero_grad()
             total += loss.detach() * len(own)
-        self._refresh_statistics(steps[: math.ceil(STATISTICS_SCANS / self.settings.batch_size)])
+        with machine.autocast():
+            first = steps[: math.ceil(STATISTICS_SCANS / self.settings.batch_size)]
+            measure_statistics(self.objective, self._loaded(first))
         return machine.total(total) / len(rows)
-
-    @torch.no_grad()
-    def _refresh_statistics(self, steps: list[np.ndarray]) -> None:
-        """Measure batch normalisation's statistics anew (Wu and Johnson, 2021).
-
-        Running means trail the weights. Brains differ little beside what they share, so that lag alone can
-        put predictions decades off.
-        """
-        momenta = {
-            layer: layer.momentum for layer in self.objective.modules() if isinstance(layer, _BatchNorm)
-        }
-        for number, (inputs, own) in enumerate(self._loaded(steps if momenta else []), 1):
-            for layer in momenta:
-                layer.momentum = 1 / number
-            with self.machine.autocast():
-                self.objective(inputs, own)
-        for layer, momentum in momenta.items():
-            layer.momentum = momentum
 
     @torch.no_grad()
     def _validate(self, rows: np.ndarray) -> float:
@@ -168,6 +154,27 @@ class Trainer:
         self.history, self._best = state["history"], state["best"]
 
 
+@torch.no_grad()
+def measure_statistics(module: nn.Module, batches: Iterable[tuple[Tensor, ...]]) -> None:
+    """Measure batch normalisation's statistics anew (Wu and Johnson, 2021). `module` is in training mode.
+
+    Running means trail the weights. Brains differ little beside what they share, so that lag alone can
+    put predictions decades off.
+    """
+    momenta = {layer: layer.momentum for layer in module.modules() if isinstance(layer, _BatchNorm)}
+    for number, batch in enumerate(batches if momenta else [], 1):
+        for layer in momenta:
+            layer.momentum = 1 / number
+        module(*batch)
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
+
+
+def l1_norm(module: nn.Module) -> Tensor:
+    """Of every parameter that is learnt (Fedorov et al., 2019, equation 5)."""
+    return torch.stack([p.abs().sum() for p in module.parameters() if p.requires_grad]).sum()
+
+
 def learning_rate(settings: Training, epoch: float) -> float:
     """The rate at a point in training, counted in epochs."""
     done = epoch / settings.epochs
@@ -181,7 +188,7 @@ def learning_rate(settings: Training, epoch: float) -> float:
 
 def _optimiser(objective: nn.Module, settings: Training) -> torch.optim.Optimizer:
     """Weight decay spares biases, normalisation and dropout rates."""
-    parameters = list(objective.parameters())
+    parameters = [p for p in objective.parameters() if p.requires_grad]
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0},
@@ -189,4 +196,4 @@ def _optimiser(objective: nn.Module, settings: Training) -> torch.optim.Optimize
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9)
     adam = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    return adam(groups, settings.learning_rate, fused=True)
+    return adam(groups, settings.learning_rate, amsgrad=settings.optimiser == "amsgrad", fused=True)

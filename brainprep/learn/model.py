@@ -1,6 +1,5 @@
 """Saved models. They are JSON and plain arrays, so loading one runs no code of its own."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -12,17 +11,15 @@ import pandas as pd
 from brainprep.learn.classical import Classical
 from brainprep.learn.data import Data, batches
 from brainprep.learn.experiment import Experiment, Run
-from brainprep.learn.layout import CARD, METRICS, SPLITS, ModelFolder, read_json
+from brainprep.learn.layout import ModelFolder, read_card
 from brainprep.learn.preparation import Preparation
-from brainprep.learn.splits import FITTING
 from brainprep.learn.target import Target
+from brainprep.learn.transfer import seen
 from featurestore.errors import UsageError
 from featurestore.files import atomic
 from featurestore.manifest import Location, RecipeError, differences
 
-FORMAT = "brainprep-model"
-VERSION = 1
-MODEL, LINEAR = "model", "linear"
+MODEL, LINEAR, RANDOM = "model", "linear", "random"
 SUPPORT = "support"
 _PREDICTION_VALUES = 2**26  # an SVM reads all its training scans for each batch, so batches are large
 
@@ -61,20 +58,24 @@ class Fitted:
 
     @classmethod
     def load(cls, folder: Path, kind: str, experiment: Experiment, target: Target) -> Self:
-        path = folder / f"{kind}.npz"
-        try:
-            with np.load(path, allow_pickle=False) as file:
-                inputs = {
-                    name.removeprefix("input/"): file[name] for name in file if name.startswith("input/")
-                }
-                arrays = {name: file[name] for name in file if not name.startswith("input/")}
-        except (OSError, ValueError, EOFError, BadZipFile) as error:
-            raise UsageError(f"{path} cannot be read ({error}).", "Copy the model's whole folder.") from error
+        preparation, arrays = read_arrays(folder, kind)
         if kind == LINEAR or not experiment.is_network:
-            return cls(Preparation.from_arrays(inputs), Classical.from_arrays(arrays, folder / SUPPORT))
+            return cls(preparation, Classical.from_arrays(arrays, folder / SUPPORT))
         from brainprep.learn.supervised import Network
 
-        return cls(Preparation.from_arrays(inputs), Network.from_arrays(arrays, experiment, target))
+        return cls(preparation, Network.from_arrays(arrays, experiment, target))
+
+
+def read_arrays(folder: Path, kind: str) -> tuple[Preparation, dict[str, np.ndarray]]:
+    """What `Fitted.save` wrote: the preparation, and the estimator's arrays."""
+    path = folder / f"{kind}.npz"
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            inputs = {name.removeprefix("input/"): file[name] for name in file if name.startswith("input/")}
+            arrays = {name: file[name] for name in file if not name.startswith("input/")}
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise UsageError(f"{path} cannot be read ({error}).", "Copy the model's whole folder.") from error
+    return Preparation.from_arrays(inputs), arrays
 
 
 class Model:
@@ -98,28 +99,33 @@ class Model:
         self.target = Target(card["target"], tuple(card["classes"]))
         self.recipes: dict[str, Any] = card["features"]
         self.simulated: bool = card["simulated"]
+        self.predicts: bool = card.get("predicts", True)
         self.runs = [Run(**run) for run in card["runs"]]
 
     def predict(self, output: Location) -> pd.DataFrame:
         """One row for each scan of the store that passed QC for the model's features.
 
-        `id_in_training` marks people with the id of one that the model was fitted on; their honest
+        `id_in_training` marks people with the id of one that the model or its encoder saw; their honest
         predictions are those in the model's `predictions.parquet`.
         """
+        if not self.predicts:
+            raise UsageError(
+                f"{self.experiment.name} is an encoder without a probe, so it predicts nothing.",
+                "Use it with `brainprep train --init` or `brainprep embed`.",
+            )
         data = Data(output, self.experiment)
         if changes := list(differences(self.recipes, data.recipes)):
             raise RecipeError(
                 f"These features were not made as the model's were (model -> store): {'; '.join(changes)}.",
                 "Process the scans with the model's recipe, or train on this store.",
             )
-        if not len(data.scans):
-            raise UsageError("No scan of this store can be predicted.", " ".join(data.notes))
+        data.require_scans()
         rows = np.arange(len(data.scans))
         fits = (Fitted.load(self.folder.run(run), MODEL, self.experiment, self.target) for run in self.runs)
         prediction = self.target.mix([fitted.predict(data, rows) for fitted in fits])
-        splits = pd.read_parquet(self.folder.path / SPLITS)
-        seen = np.isin(data.people, splits["person"][splits["role"].isin(FITTING)].unique())
-        frame = pd.DataFrame(self.target.to_columns(prediction) | {"id_in_training": seen}, data.scans.index)
+        trained = seen.read_seen(self.folder.path)
+        known = np.isin(data.people, trained["mark"][trained["kind"] == seen.ID].unique())
+        frame = pd.DataFrame(self.target.to_columns(prediction) | {"id_in_training": known}, data.scans.index)
         frame.attrs["notes"] = data.notes + ["The model was trained on simulated scans."] * self.simulated
         return frame
 
@@ -127,21 +133,3 @@ class Model:
 def predict(model: Location, output: Location, *, module: str | None = None) -> pd.DataFrame:
     """Apply the model in the folder `model` to the store in `output`."""
     return Model(model, module=module).predict(output)
-
-
-def read_card(folder: Path) -> dict[str, Any]:
-    if not (folder / CARD).is_file():
-        reason = read_json(folder / METRICS).get("reason") if (folder / METRICS).is_file() else None
-        hint = (
-            f"Its training was skipped: {reason}" if reason else "Give a folder such as OUTPUT/models/NAME."
-        )
-        raise UsageError(f"{folder} holds no finished model.", hint)
-    try:
-        card: dict[str, Any] = read_json(folder / CARD)
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{folder / CARD} cannot be read ({error}).") from error
-    if card.get("format") != FORMAT or card["version"] > VERSION:
-        raise UsageError(
-            f"{folder / CARD} is not a model of format {VERSION} or older.", "Upgrade brainprep."
-        )
-    return card

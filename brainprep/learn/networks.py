@@ -4,21 +4,25 @@ import hashlib
 import inspect
 import pkgutil
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from brainprep.learn.layers import Conv3d, NormPool
+from brainprep.learn.layers import Conv3d, Norm, NormPool
 from featurestore.errors import UsageError
 
 Shape = tuple[int, ...]
+MLP_HIDDEN = (256, 128)
+UNET_WIDTHS = (16, 32, 64, 128)
+# Fedorov et al. (2019) read features at three depths. Each name gives how many last layers to leave out.
+_LAYERS_AFTER = {"conv": 4, "fc": 1}
 
 
 def _unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:
-    return [Conv3d(inputs, outputs, kernel, stride, kernel // 2), nn.BatchNorm3d(outputs)]
+    return [Conv3d(inputs, outputs, kernel, stride, kernel // 2), Norm(outputs)]
 
 
 def _relu() -> nn.Module:
@@ -33,9 +37,9 @@ def _stem() -> list[nn.Module]:
     return [Conv3d(1, 64, 7, 2, 3), NormPool(64, 3, 2, 1), _relu()]
 
 
-def mlp(shape: Shape) -> nn.Module:
+def mlp(shape: Shape, hidden: Sequence[int] = MLP_HIDDEN) -> nn.Module:
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in pairwise([torch.Size(shape).numel(), 256, 128]):
+    for inputs, outputs in pairwise([torch.Size(shape).numel(), *hidden]):
         layers += [nn.Dropout(0.2), nn.Linear(inputs, outputs), nn.GELU()]
     return nn.Sequential(*layers)
 
@@ -46,16 +50,27 @@ def small_cnn(_: Shape) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool3d((4, 5, 4)), nn.Flatten())
 
 
+def _alexnet_convolutions() -> list[nn.Module]:
+    first = [Conv3d(1, 64, 5, 2), NormPool(64, 3, 3), _relu()]
+    second = [Conv3d(64, 128, 3), NormPool(128, 3, 3), _relu()]
+    rest = [layer for sizes in pairwise([128, 192, 192, 128]) for layer in (*_unit(*sizes, 3), _relu())]
+    return [*first, *second, *rest]
+
+
 def alexnet(_: Shape) -> nn.Module:
     """The five-layer 3D AlexNet of Abrol et al. (2021)."""
-    return nn.Sequential(
-        Conv3d(1, 64, 5, 2), NormPool(64, 3, 3), _relu(),
-        Conv3d(64, 128, 3), NormPool(128, 3, 3), _relu(),
-        *_unit(128, 192, 3), _relu(),
-        *_unit(192, 192, 3), _relu(),
-        *_unit(192, 128, 3), _relu(),
-        nn.AdaptiveMaxPool3d(1), nn.Flatten(),
-    )  # fmt: skip
+    return nn.Sequential(*_alexnet_convolutions(), nn.AdaptiveMaxPool3d(1), nn.Flatten())
+
+
+def _infomax_top(channels: int) -> list[nn.Module]:
+    """The Conv features on a grid of 2x2x2, then 1024 FC features, then the 64 of Z."""
+    conv = [nn.AdaptiveMaxPool3d(2), nn.Flatten()]
+    return [*conv, nn.Linear(8 * channels, 1024, bias=False), Norm(1024), _relu(), nn.Linear(1024, 64)]
+
+
+def dim_alexnet(_: Shape) -> nn.Module:
+    """The AlexNet of Fedorov et al. (2019), table I."""
+    return nn.Sequential(*_alexnet_convolutions(), *_infomax_top(128))
 
 
 def sfcn(_: Shape) -> nn.Module:
@@ -82,13 +97,27 @@ def resnet18(_: Shape) -> nn.Module:
     return _averaged(*_stem(), *(_Residual(*sizes) for sizes in widths))
 
 
+def dim_resnet(_: Shape) -> nn.Module:
+    """The ResNet of Fedorov et al. (2019), table I: three layers of two blocks."""
+    widths = pairwise([64, 64, 64, 128, 128, 256, 256])
+    return nn.Sequential(*_stem(), *(_Residual(*sizes) for sizes in widths), *_infomax_top(256))
+
+
+def unet_level(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(*_unit(inputs, outputs, 3), _relu(), *_unit(outputs, outputs, 3), _relu())
+
+
+def unet(_: Shape) -> nn.Module:
+    """The contracting half of a 3D U-Net. Models Genesis adds the other half while it pre-trains."""
+    first, *others = (unet_level(*sizes) for sizes in pairwise([1, *UNET_WIDTHS]))
+    return _averaged(first, *(nn.Sequential(nn.MaxPool3d(2), level) for level in others))
+
+
 class _Dense(nn.Module):
     def __init__(self, inputs: int, growth: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            nn.BatchNorm3d(inputs), _relu(), *_unit(inputs, 4 * growth, 1), _relu(),
-            Conv3d(4 * growth, growth, 3, padding=1),
-        )  # fmt: skip
+        bottleneck = [Norm(inputs), _relu(), *_unit(inputs, 4 * growth, 1), _relu()]
+        self.body = nn.Sequential(*bottleneck, Conv3d(4 * growth, growth, 3, padding=1))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([x, self.body(x)], 1)
@@ -102,7 +131,7 @@ def _densenet(blocks: Shape, growth: int) -> nn.Module:
             width //= 2
         layers += [_Dense(width + growth * i, growth) for i in range(depth)]
         width += growth * depth
-        layers += [nn.BatchNorm3d(width), _relu()]
+        layers += [Norm(width), _relu()]
     return _averaged(*layers)
 
 
@@ -124,12 +153,26 @@ ENCODERS: dict[str, Callable[[Shape], nn.Module]] = {
     "densenet121": densenet121,
     "tiny-densenet": tiny_densenet,
     "sfcn": sfcn,
+    "unet": unet,
+    "dim-alexnet": dim_alexnet,
+    "dim-resnet": dim_resnet,
 }
 
 
-def build_encoder(model: str, shape: Shape) -> tuple[nn.Module, int]:
+def classifier(inputs: int, outputs: int) -> nn.Module:
+    """The head that Fedorov et al. (2019) put on frozen features."""
+    return nn.Sequential(
+        nn.Linear(inputs, 200), nn.Dropout(0.1), Norm(200), nn.ReLU(), nn.Linear(200, outputs)
+    )
+
+
+def build_encoder(
+    model: str, shape: Shape, *, hidden: Sequence[int] | None = None, layer: str | None = None
+) -> tuple[nn.Module, int]:
     """A new encoder for scans of `shape`, and the length of its vectors."""
-    encoder = (ENCODERS.get(model) or _own(model))(shape)
+    encoder = mlp(shape, hidden) if hidden else (ENCODERS.get(model) or _own(model))(shape)
+    if layer in _LAYERS_AFTER:
+        encoder = nn.Sequential(*list(encoder.children())[: -_LAYERS_AFTER[layer]])
     if not isinstance(encoder, nn.Module):
         raise UsageError(f"{model} gave a {type(encoder).__name__}, not a torch.nn.Module.")
     try:

@@ -21,7 +21,10 @@ def openbhb_score(external_mae: float, site_balanced_accuracy: float) -> float:
 
 
 def probe(study: Study, features: Reader, roles: np.ndarray, folder: Path) -> dict[str, float]:
-    """Whatever the cohort allows of age error on each test, and site accuracy on the internal one."""
+    """Whatever the cohort allows of age error on each test, and site accuracy on the internal one.
+
+    The score can reward an encoder that ignores the scan, so the figures of a constant one come too.
+    """
     fitting, results = np.isin(roles, FITTING), {}
 
     def fitted(model: str, y: np.ndarray, known: np.ndarray, classes: int, loss: Loss) -> Reader:
@@ -44,11 +47,21 @@ def probe(study: Study, features: Reader, roles: np.ndarray, folder: Path) -> di
         for test in TESTS:
             if len(rows := np.flatnonzero((roles == test) & np.isfinite(age))):
                 results[f"age_mae_{test}"] = float(np.abs(predict(rows)[:, 0] - age[rows]).mean())
+                results[f"constant_age_mae_{test}"] = float(
+                    np.abs(np.nanmean(age[fitting]) - age[rows]).mean()
+                )
     names, site = np.unique(study.sites, return_inverse=True)
     seen = np.isin(site, site[fitting]) & (study.sites != "")
     rows = np.flatnonzero((roles == "internal") & seen)
     if len(set(site[rows])) > 1:
         predict = fitted("logistic", site, seen, len(names), lambda y, scores: -balanced_accuracy(y, scores))
         results["site_balanced_accuracy"] = balanced_accuracy(site[rows], predict(rows))
-        results["site_chance"] = 1 / len(set(site[fitting & seen]))
+        results["site_chance"] = 1 / len(set(site[rows]))
+        if "age_mae_external" in results:
+            results["openbhb_score"] = openbhb_score(
+                results["age_mae_external"], results["site_balanced_accuracy"]
+            )
+            results["constant_openbhb_score"] = openbhb_score(
+                results["constant_age_mae_external"], results["site_chance"]
+            )
     return results

@@ -18,7 +18,27 @@ from brainprep.learn.splits import TESTS
 from brainprep.learn.target import Target
 
 TOP_REGIONS = 15
-_STYLE: Any = {
+Plot = tuple[str, Callable[[Axes], None]]
+NAMES = {
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "r2": "R²",
+    "mean_error": "Mean error (predicted less true)",
+    "bias_slope": "Slope of error against target",
+    "auce": "Calibration error (AUCE)",
+    "auc": "AUC",
+    "balanced_accuracy": "Balanced accuracy",
+    "ece": "Calibration error (ECE)",
+    "age_mae_internal": "Age error, internal test",
+    "age_mae_external": "Age error, external test",
+    "site_balanced_accuracy": "Site balanced accuracy",
+    "site_chance": "Site accuracy by chance",
+    "openbhb_score": "OpenBHB score (lower is better)",
+    "constant_age_mae_internal": "Age error of a constant encoder, internal test",
+    "constant_age_mae_external": "Age error of a constant encoder, external test",
+    "constant_openbhb_score": "OpenBHB score of a constant encoder",
+}
+STYLE: Any = {
     "text.parse_math": False,  # users' labels stay text
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -29,24 +49,36 @@ _STYLE: Any = {
 
 class Evidence(NamedTuple):
     target: Target
-    predictions: pd.DataFrame
+    predictions: pd.DataFrame | None
     embedding: pd.DataFrame
     histories: list[list[dict[str, float]]]
     explanation: Explanation | None
 
 
-def render(summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> str:
-    """The page for the content of `metrics.json`. A skipped experiment has no evidence."""
+def page(template: str, **content: Any) -> str:
     environment = Environment(
-        loader=PackageLoader("brainprep.learn", "."),
+        loader=PackageLoader(__name__.rpartition(".")[0], "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters["figure"] = lambda value: "n/a" if value is None or pd.isna(value) else f"{value:.3g}"
+    environment.filters["figure"] = _figure
+    return environment.get_template(template).render(names=NAMES, span=_span, **content)
+
+
+def _figure(value: float | None) -> str:
+    return "n/a" if pd.isna(value) else f"{value:.3g}"
+
+
+def _span(low: float | None, high: float | None) -> str:
+    return "" if pd.isna(low) else f"{_figure(low)} to {_figure(high)}"
+
+
+def render(summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> str:
+    """The page for the content of `metrics.json`. A skipped experiment has no evidence."""
     content: dict[str, Any] = {}
     if evidence:
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(STYLE):
             content = {
                 "key": metrics.headline(evidence.target),
                 "tests": [test for test in TESTS if test in summary],
@@ -55,11 +87,10 @@ def render(summary: dict[str, Any], evidence: Evidence | None = None, config: st
             }
         if evidence.explanation:
             content["regions"] = evidence.explanation.table.nlargest(TOP_REGIONS, "occlusion")
-    return environment.get_template("report.html").render(summary=summary, config=config, **content)
+    return page("report.html", name=summary["name"], summary=summary, config=config, **content)
 
 
-def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[tuple[str, Callable[[Axes], None]]]:
-    target, frame = evidence.target, evidence.predictions
+def _prediction_plots(target: Target, frame: pd.DataFrame) -> Iterator[Plot]:
     given: dict[str, Any] = {"target": target, "frame": frame}
     if target.classes:
         yield "ROC, pooled over folds and seeds", partial(figures.roc, **given)
@@ -74,6 +105,12 @@ def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[tuple[str, C
         yield title, partial(figures.gap, **given)
     if target.classes or frame["sd"].notna().all():
         yield "Calibration", partial(figures.calibration, **given)
+
+
+def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[Plot]:
+    target = evidence.target
+    if evidence.predictions is not None:
+        yield from _prediction_plots(target, evidence.predictions)
     if evidence.histories:
         yield "Loss of each run", partial(figures.losses, histories=evidence.histories)
     if "learning_curve" in summary:
@@ -92,17 +129,17 @@ def _brains(explanation: Explanation | None) -> Iterator[tuple[str, str]]:
         for name, values in explanation.table.fillna(0).items():
             figure = Figure((11, 2), layout="constrained")
             figures.brain(figure, explanation.picture, values.to_numpy())
-            yield str(name).replace("_", " "), _encoded(figure)
+            yield str(name).replace("_", " "), encoded(figure)
 
 
 def _plot(draw: Callable[[Axes], None]) -> str:
     figure = Figure((4.2, 3.4))
     figure.subplots_adjust(0.15, 0.14, 0.95, 0.97)
     draw(figure.subplots())
-    return _encoded(figure)
+    return encoded(figure)
 
 
-def _encoded(figure: Figure) -> str:
+def encoded(figure: Figure) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

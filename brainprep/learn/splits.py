@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
-from brainprep.learn.experiment import Run, Split
+from brainprep.learn.experiment import Run
+from brainprep.learn.sections import Split
 from featurestore.errors import UsageError, suggest
 
 TESTS = ("internal", "external")
 FITTING = ("train", "validation")
-_SPELLINGS = {
-    "train": "train", "training": "train", "validation": "validation", "val": "validation",
-    "valid": "validation", "test": "internal", "internal": "internal", "internal_test": "internal",
-    "external": "external", "external_test": "external", "unused": "unused", "": "unused",
-}  # fmt: skip
+_ROLE_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("validation", "val", "valid"),
+    "internal": ("test", "internal", "internal_test"),
+    "external": ("external", "external_test"),
+    "unused": ("unused", ""),
+}
+_SPELLINGS = {name: role for role, names in _ROLE_NAMES.items() for name in names}
 
 
 class Population(NamedTuple):
@@ -65,15 +69,25 @@ def stratify(strata: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
 
 
 def assign(
-    population: Population, labelled: np.ndarray, split: Split, run: Run, given: np.ndarray | None = None
+    population: Population,
+    labelled: np.ndarray,
+    split: Split,
+    run: Run,
+    given: np.ndarray | None = None,
+    seen: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each scan's role in a run: train, validation, internal, external or unused."""
+    """Each scan's role in a run: train, validation, internal, external or unused.
+
+    `seen` marks, for each fold, the scans of people whom an earlier model saw. They are never tested.
+    """
     roles = np.where(labelled, "train", "unused").astype("U10")
+    seen = np.zeros((split.n_folds, len(roles)), bool) if seen is None else seen
     if given is not None:
         roles[labelled] = _roles_of(given[labelled])
     else:
         _hold_out_sites(roles, population, split, run.fold)
-        _hold_out_people(roles, population, split, run.fold)
+        _hold_out_people(roles, population, split, run.fold, seen)
+    roles[np.isin(roles, TESTS) & seen[run.fold]] = "unused"
     if "validation" not in roles and split.validation:
         rows = np.flatnonzero(roles == "train")
         if len(rows):
@@ -83,6 +97,20 @@ def assign(
         _subsample(roles, population, run)
     refuse_leakage(roles, population)
     return roles
+
+
+def add_unlabelled(
+    roles: np.ndarray, unlabelled: np.ndarray, population: Population, split: Split, given: np.ndarray | None
+) -> None:
+    """Let scans without a label pre-train, unless their person, or their site, is held out."""
+    people, sites = population.people, population.sites
+    held = np.isin(people, people[np.isin(roles, (*TESTS, "validation"))])
+    if len(external := sites[roles == "external"]):
+        held |= np.isin(people, people[np.isin(sites, [*external, *split.external_sites])]) | (sites == "")
+    if given is not None:
+        held |= np.isin(people, people[np.isin(_roles_of(given), (*TESTS, "validation"))])
+        held |= np.array(_roles_of(given)) == "unused"
+    roles[unlabelled & ~held] = "train"
 
 
 def refuse_leakage(roles: np.ndarray, population: Population) -> None:
@@ -143,12 +171,28 @@ def _balanced_groups(sizes: np.ndarray, count: int) -> np.ndarray:
     return groups
 
 
-def _hold_out_people(roles: np.ndarray, population: Population, split: Split, fold: int) -> None:
-    rows = np.flatnonzero(roles == "train")
-    if len(rows) and split.scheme == "kfold":
-        roles[rows[population.folds(rows, split.folds, split.seed) == fold]] = "internal"
-    elif len(rows) and split.scheme == "holdout":
-        roles[rows[population.divide(rows, [split.test, 1 - split.test], split.seed) == 0]] = "internal"
+def _hold_out_people(
+    roles: np.ndarray, population: Population, split: Split, fold: int, seen: np.ndarray
+) -> None:
+    rows, unseen = np.flatnonzero(roles == "train"), ~seen.any(0)
+    if not len(rows) or split.scheme == "leave-site-out":
+        return
+    if split.scheme == "kfold":
+        # Those whom only the other folds' encoders saw can be tested here alone. The unseen are dealt out.
+        roles[rows[~seen[fold, rows] & ~unseen[rows]]] = "internal"
+        if len(rows := rows[unseen[rows]]):
+            roles[rows[population.folds(rows, split.folds, split.seed) == fold]] = "internal"
+        return
+    test = rows[population.divide(rows, [split.test, 1 - split.test], split.seed) == 0]
+    if not unseen[test].all():
+        test, wanted = rows[unseen[rows]], len(test)
+        if len(test) > wanted:
+            test = test[
+                population.divide(test, [wanted / len(test), 1 - wanted / len(test)], split.seed) == 0
+            ]
+    roles[test] = "internal"
+    if split.scheme == "holdout-kfold" and len(rows := np.flatnonzero(roles == "train")):
+        roles[rows[population.folds(rows, split.folds, split.seed + 1) == fold]] = "validation"
 
 
 def _subsample(roles: np.ndarray, population: Population, run: Run) -> None:

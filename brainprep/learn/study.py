@@ -11,7 +11,8 @@ from brainprep.learn.data import Data, as_labels
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
 from brainprep.learn.experiment import Experiment, Run
 from brainprep.learn.target import Target
-from featurestore.errors import suggest
+from brainprep.learn.transfer.inheritance import Inheritance
+from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, canonical
 
 ALGORITHM_VERSION = 1  # raise it when the same experiment would give other numbers, so that runs are redone
@@ -23,23 +24,25 @@ _BESIDE_THE_FIT = {"name", "resources", "explain", "one_job", "seeds", "members"
 
 
 class Study:
-    """Raises `NotEnoughDataError` if the store cannot support the experiment."""
+    """Raises `NotEnoughDataError` if the store cannot support the experiment.
+
+    A pre-training whose target is lacking goes on without its probe, and no scan is then `labelled`.
+    """
 
     def __init__(self, output: Location, experiment: Experiment) -> None:
         self.experiment = experiment
         self.data = data = Data(output, experiment)
         self.people, self.sites = data.people, data.sites
-        if not len(data.scans):
-            raise NotEnoughDataError(
-                f"No usable scan has {', '.join(experiment.features)}.", " ".join(data.notes)
-            )
-        column = self.require(experiment.target)
-        if experiment.target.lower() in map(str.lower, data.columns):
-            raise LeakageError(f"The target '{experiment.target}' is also a column of the features.")
-        self.target = Target.of(column, experiment)
-        self.y = self.target.encode(column).copy()
-        self.labelled = np.isfinite(self.y)
-        self._check_size()
+        data.require_scans()
+        self.inherited = Inheritance(output, data)
+        self.chosen = self._chosen()
+        self._roles: dict[Run, np.ndarray] = {}
+        try:
+            self._read_labels()
+        except NotEnoughDataError as reason:
+            if not experiment.objective or experiment.objective.supervised:
+                raise
+            self._do_without_labels(reason.message)
         if experiment.shuffle_labels:
             self.y[self.labelled] = np.random.default_rng(experiment.split.seed).permutation(
                 self.y[self.labelled]
@@ -47,6 +50,7 @@ class Study:
         if experiment.harmonise:
             self.require(experiment.site_column)
         self.population = splits.Population(self.people, self.sites, self._strata())
+        self._note_what_was_seen()
 
     def require(self, name: str) -> pd.Series:
         if (column := self.data.column(name)) is None:
@@ -58,10 +62,14 @@ class Study:
 
     def variable(self, name: str) -> pd.Series | None:
         """A column of the scans table. The target is as the model sees it, so shuffled if the labels are."""
-        if name.lower() != self.target.name.lower():
+        if name.lower() != self.target.name.lower() or not self.labelled.any():
             return self.data.column(name)
-        values = pd.Series(self.target.decode(np.nan_to_num(self.y)), self.data.scans.index, name=name)
-        return values.where(self.labelled)
+        return pd.Series(self.labels, self.data.scans.index, name=name)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The target's values or class names, and NaN for a scan that has none."""
+        return np.asarray(pd.Series(self.target.decode(np.nan_to_num(self.y))).where(self.labelled))
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
@@ -79,18 +87,32 @@ class Study:
         return [run for run in self.experiment.runs() if run.fold in self._folds]
 
     def roles(self, run: Run) -> np.ndarray:
-        split = self.experiment.split
-        given = as_labels(self.require(split.column)) if split.column else None
-        return splits.assign(self.population, self.labelled, split, run, given)
+        """Each scan's role. Only in pre-training can a scan without a label have one."""
+        run = run._replace(member=0, seed=run.seed if run.size else 0)
+        if run not in self._roles:
+            split = self.experiment.split
+            given = as_labels(self.require(split.column)) if split.column else None
+            dealt = self.labelled if self.labelled.any() else self.chosen
+            roles = splits.assign(self.population, dealt, split, run, given, self.inherited.seen)
+            if self.experiment.objective:
+                splits.add_unlabelled(roles, self.chosen & ~dealt, self.population, split, given)
+            self._roles[run] = roles
+        return self._roles[run].copy()
+
+    def labelled_roles(self, run: Run) -> np.ndarray:
+        return np.where(self.labelled, self.roles(run), "unused")
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever a run's result could."""
         settings = self.experiment.model_dump(mode="json", exclude=_BESIDE_THE_FIT)
-        names = ["age", "sex", self.experiment.split.column or "age"]
+        names = ["age", "sex", self.experiment.split.column or "age", *self.experiment.only]
+        if objective := self.experiment.objective:
+            names += [*objective.auxiliary, objective.bias or "age"]
         read = [column.to_csv() for name in names if (column := self.data.column(name)) is not None]
         cohort = [self.people.tolist(), self.sites.tolist(), self.target.classes, self.covariates.to_csv()]
         parts = [ALGORITHM_VERSION, settings, self.data.digest, read, cohort, self._own_module()]
+        parts += self.inherited.fingerprint()
         return hashlib.sha256(canonical(parts).encode() + self.y.tobytes()).hexdigest()
 
     def _own_module(self) -> str:
@@ -108,15 +130,68 @@ class Study:
                 roles = self.roles(Run(fold, 0, 0, size))
                 if not np.isin(roles, splits.TESTS).any():
                     break
-                training = roles == "train"
+                training = (roles == "train") & (self.labelled | ~self.labelled.any())
                 if len(set(self.people[training])) < FEWEST_TO_FIT or np.ptp(self.y[training]) == 0:
                     raise NotEnoughDataError(
                         f"Fold {fold} leaves too few people, or one label only, to train on."
                     )
                 folds.add(fold)
+        if not folds and self.inherited.seen.any():
+            raise NotEnoughDataError(
+                "The encoder saw every person who could be tested.",
+                "Hold people out of pre-training. If the ids here belong to other people, say so with "
+                "--other-people or `split: {same_ids: false}`.",
+            )
+        if not folds and self.experiment.objective and self.experiment.split.scheme == "column":
+            raise NotEnoughDataError("The split leaves no scan to probe on.", "Mark some scans as `test`.")
         if not folds:
             raise NotEnoughDataError("The split leaves no scan to test on.")
         return folds
+
+    def _chosen(self) -> np.ndarray:
+        """The scans whose columns have the values that `only` asks for, in any letter case."""
+        chosen = np.ones(len(self.people), bool)
+        for name, values in self.experiment.only.items():
+            labels = as_labels(self.require(name))
+            for value in values:
+                if value.lower() not in np.char.lower(labels):
+                    hint = suggest(value, filter(None, np.unique(labels).tolist()))
+                    raise NotEnoughDataError(f"No scan has the {name} '{value}'.", hint)
+            chosen &= np.isin(np.char.lower(labels), np.char.lower(values))
+        return chosen
+
+    def _read_labels(self) -> None:
+        experiment = self.experiment
+        column = self.require(experiment.target).where(self.chosen)
+        if experiment.target.lower() in map(str.lower, self.data.columns):
+            raise LeakageError(f"The target '{experiment.target}' is also a column of the features.")
+        self.target = Target.of(column, experiment)
+        if experiment.training.select != "loss" and not self.target.classes:
+            raise UsageError(
+                f"`select: balanced-accuracy` is for classes, and {self.target.name} is regressed."
+            )
+        self.y = self.target.encode(column).copy()
+        self.labelled = np.isfinite(self.y)
+        self._check_size()
+
+    def _do_without_labels(self, reason: str) -> None:
+        if (count := len(set(self.people[self.chosen]))) < self.experiment.min_people:
+            raise NotEnoughDataError(
+                f"Too few scans: {count} people passed QC, and training needs {self.experiment.min_people}."
+            )
+        self.data.notes.append(f"The encoder has no probe. {reason}")
+        self.target, self.y = Target(self.experiment.target), np.full(len(self.people), np.nan)
+        self.labelled = np.zeros(len(self.people), bool)
+
+    def _note_what_was_seen(self) -> None:
+        inherited, notes = self.inherited, self.data.notes
+        if count := len(set(self.people[inherited.seen.all(0) & self.labelled])):
+            notes.append(f"{count} people were seen by an earlier model, and are kept out of the tests.")
+        for run in self.runs if inherited.sources else ():
+            external = set(self.sites[self.roles(run) == "external"].tolist())
+            if shared := sorted(external & inherited.sites_seen(run.fold)):
+                notes.append(f"Pre-training saw other people of the external site(s) {', '.join(shared)}.")
+                return
 
     def _check_size(self) -> None:
         name, people = self.target.name, pd.Series(self.people[self.labelled])
@@ -132,8 +207,9 @@ class Study:
                 f"two classes of {FEWEST_IN_CLASS} people" if self.target.classes else "values that differ"
             )
             raise NotEnoughDataError(f"Predicting '{name}' needs {needed}.")
-        if unlabelled := int((~self.labelled).sum()):
-            self.data.notes.append(f"{unlabelled} scan(s) have no {name} and are left out.")
+        if unlabelled := int((self.chosen & ~self.labelled).sum()):
+            left_out = "left out of the probe" if self.experiment.objective else "left out"
+            self.data.notes.append(f"{unlabelled} scan(s) have no {name} and are {left_out}.")
 
     def _strata(self) -> np.ndarray:
         strata = [pd.factorize(self.sites, sort=True)[0]]

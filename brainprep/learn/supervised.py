@@ -1,7 +1,9 @@
 """Networks that predict a target: the head, the supervised objective, and prediction."""
 
+import copy
 from collections import OrderedDict
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brainprep.learn.augment import augment
-from brainprep.learn.data import Reader, batches
+from brainprep.learn.data import batches
 from brainprep.learn.devices import Machine
 from brainprep.learn.dropout import add_concrete_dropout, concrete_layers
-from brainprep.learn.experiment import Experiment, Run
-from brainprep.learn.loop import History, Trainer
-from brainprep.learn.networks import Shape, build_encoder
+from brainprep.learn.experiment import Experiment
+from brainprep.learn.networks import Shape, build_encoder, classifier
+from brainprep.learn.search import Solution
 from brainprep.learn.study import Study
 from brainprep.learn.target import Target
 from featurestore.errors import UsageError
@@ -25,25 +27,50 @@ _INFERENCE_VALUES = 2**22
 
 
 class Network:
-    """An encoder and a linear head. In regression it predicts (target - `offset`) / `unit`."""
+    """An encoder and a head. In regression it predicts (target - `offset`) / `unit`.
+
+    The encoder starts from `init`, the `arrays` of a saved network, if they are given.
+    """
 
     def __init__(
-        self, experiment: Experiment, target: Target, shape: Shape, offset: float, unit: float
+        self,
+        experiment: Experiment,
+        target: Target,
+        shape: Shape,
+        offset: float,
+        unit: float,
+        init: dict[str, np.ndarray] | None = None,
     ) -> None:
-        self.experiment, self.target, self.shape, self.offset, self.unit = (
-            experiment,
-            target,
-            shape,
-            offset,
-            unit,
-        )
+        self.experiment, self.target, self.shape = experiment, target, shape
+        self.offset, self.unit = offset, unit
         self.machine = Machine.find(experiment.training.precision)
-        encoder, width = build_encoder(experiment.model, shape)
-        head = nn.Linear(width, len(target.classes) or 1 + experiment.gaussian)
-        self.module = nn.Sequential(OrderedDict(encoder=encoder, head=head))
+        self.encoder, self.width = build_encoder(
+            experiment.model, shape, hidden=experiment.hidden, layer=experiment.layer
+        )
+        if init:
+            names = self.encoder.state_dict()  # with `layer`, fewer than were saved
+            saved = _state(init, "state/encoder.")
+            self._load(self.encoder, {name: saved[name] for name in names if name in saved})
+        head = classifier if experiment.transfer == "mlp" else nn.Linear
+        outputs = len(target.classes) or 1 + experiment.gaussian
+        self.module = nn.Sequential(OrderedDict(encoder=self.encoder, head=head(self.width, outputs)))
         if experiment.mc_dropout:
             add_concrete_dropout(self.module)
         self.module.to(self.machine.device).eval()
+
+    def head_alone(self) -> Self:
+        """A network whose inputs are the encoder's features. It shares this one's head."""
+        alone = copy.copy(self)
+        alone.module, alone.shape = nn.Sequential(nn.Identity(), self.module[1]), (self.width,)
+        return alone
+
+    def set_head(self, solution: Solution) -> None:
+        """Make the head compute a linear model of the features, which predicts in the target's own units."""
+        self.offset, self.unit = 0, 1
+        self._load(
+            self.module[1],
+            {"weight": torch.tensor(solution.weights.T), "bias": torch.tensor(solution.intercept)},
+        )
 
     def outputs(self, inputs: Tensor) -> Tensor:
         """The head is in float32 at any precision: bfloat16 would round ages to months."""
@@ -79,14 +106,14 @@ class Network:
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], experiment: Experiment, target: Target) -> Self:
         network = cls(experiment, target, tuple(arrays["shape"].tolist()), *arrays["target"].tolist())
-        state = {
-            name[6:]: torch.from_numpy(value) for name, value in arrays.items() if name.startswith("state/")
-        }
-        try:
-            network.module.load_state_dict(state)
-        except RuntimeError as error:
-            raise UsageError(f"The weights do not fit {experiment.model}: {error}") from error
+        network._load(network.module, _state(arrays, "state/"))
         return network
+
+    def _load(self, module: nn.Module, state: dict[str, Tensor]) -> None:
+        try:
+            module.load_state_dict(state)
+        except RuntimeError as error:
+            raise UsageError(f"The weights do not fit {self.experiment.model}: {error}") from error
 
     def _batches(self, values: np.ndarray) -> list[Tensor]:
         parts = batches(np.arange(len(values)), values.shape[1], _INFERENCE_VALUES)
@@ -113,53 +140,64 @@ class Network:
         return torch.stack([mean, variance], 1)
 
 
+def _state(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Tensor]:
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): torch.from_numpy(arrays[name]) for name in names}
+
+
 def _variance(outputs: Tensor) -> Tensor:
     return functional.softplus(outputs[:, 1]) + LEAST_VARIANCE
 
 
-class Supervised(nn.Module):
+def misfit(target: Target, outputs: Tensor, y: Tensor) -> Tensor:
     """Cross-entropy, absolute error or, with a Gaussian head, the negative log-likelihood."""
+    if target.classes:
+        return functional.cross_entropy(outputs, y.long())
+    if outputs.shape[1] == 2:
+        return functional.gaussian_nll_loss(outputs[:, 0], y, _variance(outputs))
+    return functional.l1_loss(outputs[:, 0], y)
 
-    def __init__(self, network: Network, y: np.ndarray, training_scans: int, voxel_mm: float) -> None:
+
+def augmenter(study: Study) -> Callable[[Tensor], Tensor]:
+    """The experiment's augmentations, as a function of a batch."""
+    settings, grid = study.experiment.training, study.data.grid
+    return partial(
+        augment,
+        names=settings.augment,
+        voxel_mm=float(grid.spacing_mm[0]) if grid else 1,
+        probability=settings.augment_probability,
+        cutout_share=settings.cutout,
+    )
+
+
+class Supervised(nn.Module):
+    """The `misfit`. With `select: balanced-accuracy`, 1 less that accuracy is the loss on `validation`."""
+
+    def __init__(
+        self,
+        network: Network,
+        y: np.ndarray,
+        training_scans: int,
+        augment: Callable[[Tensor], Tensor],
+        validation: np.ndarray,
+    ) -> None:
         super().__init__()
         self.network, self.module = network, network.module
-        self.training_scans, self.voxel_mm = training_scans, voxel_mm
-        self.y = torch.tensor(
-            (y - network.offset) / network.unit, dtype=torch.float32, device=network.machine.device
-        )
+        self.training_scans, self.augment = training_scans, augment
+        tensor = partial(torch.tensor, dtype=torch.float32, device=network.machine.device)
+        self.y = tensor((y - network.offset) / network.unit)
         self.concrete = concrete_layers(network.module)
+        self.class_weights: Tensor | None = None
+        if network.experiment.training.select == "balanced-accuracy":
+            counts = np.bincount(y[validation].astype(int), minlength=len(network.target.classes))
+            self.class_weights = tensor(len(validation) / np.maximum(counts * np.count_nonzero(counts), 1))
 
     def forward(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        if not self.training:
-            return self._misfit(self.network.outputs(inputs), self.y[rows])
-        settings = self.network.experiment.training
-        inputs = augment(
-            inputs.view(-1, *self.network.shape),
-            settings.augment,
-            self.voxel_mm,
-            settings.augment_probability,
-        )
-        divergence = sum(layer.divergence() for layer in self.concrete) / self.training_scans
-        return self._misfit(self.network.outputs(inputs), self.y[rows]) + divergence
-
-    def _misfit(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if self.network.target.classes:
-            return functional.cross_entropy(outputs, y.long())
-        if self.network.experiment.gaussian:
-            return functional.gaussian_nll_loss(outputs[:, 0], y, _variance(outputs))
-        return functional.l1_loss(outputs[:, 0], y)
-
-
-def fit_network(
-    study: Study, run: Run, roles: np.ndarray, read: Reader, checkpoint: Path
-) -> tuple[Network, History]:
-    experiment, data = study.experiment, study.data
-    train, validation = np.flatnonzero(roles == "train"), np.flatnonzero(roles == "validation")
-    seed = int(np.random.default_rng([run.fold, run.seed, run.member]).integers(2**62))
-    torch.manual_seed(seed)
-    offset, unit = (0, 1) if study.target.classes else (study.y[train].mean(), study.y[train].std())
-    shape = (read(train[:1]).shape[1],) if experiment.model == "mlp" else data.shape
-    network = Network(experiment, study.target, shape, float(offset), float(unit))
-    objective = Supervised(network, study.y, len(train), float(data.grid.spacing_mm[0]) if data.grid else 1)
-    trainer = Trainer(objective, read, experiment.training, network.machine, seed)
-    return network, trainer.fit(train, validation, checkpoint, experiment.resources.checkpoint_seconds)
+        network, y = self.network, self.y[rows]
+        if self.training:
+            outputs = network.outputs(self.augment(inputs.view(-1, *network.shape)))
+            divergence = sum(layer.divergence() for layer in self.concrete) / self.training_scans
+            return misfit(network.target, outputs, y) + divergence
+        if self.class_weights is None:
+            return misfit(network.target, network.outputs(inputs), y)
+        return (self.class_weights[y.long()] * (network.outputs(inputs).argmax(1) != y)).mean()

@@ -213,7 +213,7 @@ def test_a_model_travels_alone_and_refuses_other_recipes_and_pickles(make_table_
     with pytest.raises(UsageError, match="cannot be read"):
         predict(folder, output)
     card = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(card | {"version": 2}))
+    (folder / "model.json").write_text(json.dumps(card | {"version": card["version"] + 1}))
     with pytest.raises(UsageError, match="Upgrade"):
         Model(folder)
 

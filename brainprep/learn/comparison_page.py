@@ -1,0 +1,67 @@
+"""A comparison as a folder: its table, its figure, and a page that holds both."""
+
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from brainprep.learn import report
+from brainprep.learn.comparison import PROBES, Comparison
+from brainprep.learn.figures import COLOURS
+from brainprep.learn.layout import REPORT
+from featurestore.files import atomic, write_text
+
+_PANELS_IN_A_ROW = 3
+_FORMULA_STARTS = tuple("=+-@\t\r")
+
+
+def write(comparison: Comparison, folder: Path) -> None:
+    table = comparison.scores
+    if len(comparison.probes):
+        table = table.merge(comparison.probes, "left", on="name")
+        table = pd.concat([table, comparison.probes[~comparison.probes["name"].isin(table["name"])]])
+    write_text(folder / "table.csv", table.map(_inert).convert_dtypes().to_csv(index=False))
+    with matplotlib.rc_context(report.STYLE):
+        figure = draw(comparison)
+        with atomic(folder / "figure.png") as partial:
+            figure.savefig(partial, dpi=150, metadata={"Software": None})
+        picture = report.encoded(figure)
+    page = report.page(
+        "comparison.html", name=folder.name, comparison=comparison, probes=PROBES, picture=picture
+    )
+    write_text(folder / REPORT, page)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a label that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def draw(comparison: Comparison) -> Figure:
+    """A panel for each target and test, and for each probe: a dot and an interval for each model."""
+    panels = [
+        (f"{target}\n{test} test", report.NAMES[rows["metric"].iloc[0]], rows)
+        for (target, test), rows in comparison.scores.groupby(["target", "test"], sort=False)
+    ]
+    for name in filter(comparison.probes.__contains__, PROBES):
+        rows = comparison.probes.rename(columns={name: "value", f"{name}_low": "low", f"{name}_high": "high"})
+        panels.append(("Linear probe", report.NAMES[name], rows.dropna(subset="value")))
+    columns = min(len(panels), 2 if len(panels) == 4 else _PANELS_IN_A_ROW)
+    lines = -(-len(panels) // columns)
+    height = 1.2 + 0.24 * max(len(rows) for *_, rows in panels)
+    figure = Figure((4.6 * columns, height * lines), layout="constrained")
+    for place, (title, label, rows) in enumerate(panels, 1):
+        axes = figure.add_subplot(lines, columns, place, title=title, xlabel=label)
+        _intervals(axes, rows)
+    return figure
+
+
+def _intervals(axes: Axes, rows: pd.DataFrame) -> None:
+    places = range(len(rows))
+    axes.hlines(places, rows["low"], rows["high"], COLOURS["model"])
+    axes.plot(rows["value"], places, "o", color=COLOURS["model"])
+    axes.set_yticks(places, rows["name"])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="x", alpha=0.3)

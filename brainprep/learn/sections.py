@@ -1,0 +1,139 @@
+"""The sections of an experiment's settings. The Snakefile reads this module, so it imports nothing heavy."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+# Dufumier (2022), section 4.3.4: Adam at 1e-4, times 0.9 every 10 of 300 epochs.
+PRESETS: dict[str, dict[str, Any]] = {
+    "thesis": {
+        "optimiser": "adam",
+        "learning_rate": 1e-4,
+        "schedule": "step",
+        "epochs": 300,
+        "weight_decay": 0,
+    },
+}
+
+Augmentation = Literal[
+    "flip",
+    "blur",
+    "noise",
+    "crop",
+    "affine",
+    "ghosting",
+    "motion",
+    "spike",
+    "bias-field",
+    "swap",
+    "cutout",
+    "shift",
+]
+
+
+def listed(value: Any) -> Any:
+    """Users write one item as `a`, and several as `a,b` or `[a, b]`."""
+    if isinstance(value, str):
+        return [word.strip() for word in value.split(",") if word.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Listed = BeforeValidator(listed)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @staticmethod
+    def refuse(problems: dict[str, Any]) -> None:
+        """Raise the messages whose condition holds, all at once."""
+        if found := [message for message, present in problems.items() if present]:
+            raise ValueError(" ".join(found))
+
+
+class Inputs(Section):
+    """How stored features become a model's input. `None` is the usual choice for the feature and model."""
+
+    tiv: Literal["scaled", "raw"] = "scaled"
+    zscore: bool | None = None
+    voxel_mm: Annotated[float, Field(ge=1, le=24)] | None = None
+    smooth_mm: float = Field(default=0, ge=0, le=30)
+    vertices: Literal[642, 2562, 10242, 40962, 163842] | None = None
+    scaling: Literal["feature", "global", "none"] | None = None
+
+
+class Split(Section):
+    """Who trains and who tests. `validation` is a share of those who do not test."""
+
+    scheme: Literal["kfold", "holdout", "holdout-kfold", "leave-site-out", "column"] = "kfold"
+    folds: int = Field(default=5, ge=2, le=1000)
+    test: float = Field(default=0.15, gt=0, lt=1)
+    validation: float = Field(default=0.15, ge=0, lt=1)
+    external_sites: Annotated[list[str], Listed] = []
+    column: str | None = None
+    train_sizes: Annotated[list[Annotated[int, Field(ge=6)]], Listed] = []
+    unseen_by: Annotated[list[str], Listed] = []
+    same_ids: bool = True
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.scheme == "column") != (self.column is not None):
+            raise ValueError("`scheme: column` and `column: NAME` go together.")
+        if self.external_sites and self.scheme in ("column", "leave-site-out"):
+            raise ValueError(f"`external_sites` does not apply to `scheme: {self.scheme}`.")
+        return self
+
+    @property
+    def n_folds(self) -> int:
+        return self.folds if self.scheme in ("kfold", "holdout-kfold", "leave-site-out") else 1
+
+
+class Training(Section):
+    """How a network is fitted. A `preset` fills in whatever is not set beside it."""
+
+    preset: Literal["thesis"] | None = None
+    epochs: PositiveInt = 100
+    batch_size: int = Field(default=8, ge=2)
+    optimiser: Literal["adam", "adamw", "amsgrad", "sgd"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: float = Field(default=0.01, ge=0)
+    l1: float = Field(default=0, ge=0)
+    schedule: Literal["cosine", "step", "constant"] = "cosine"
+    patience: PositiveInt | None = None
+    select: Literal["loss", "balanced-accuracy"] = "loss"
+    augment: Annotated[list[Augmentation], Listed] = []
+    augment_probability: float = Field(default=0.5, ge=0, le=1)
+    cutout: float = Field(default=0.25, gt=0, lt=1)
+    precision: Literal["auto", "mixed", "float32"] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
+
+
+class Explain(Section):
+    """Importance per region. `atlas` is a known name, or a label image in MNI space."""
+
+    atlas: str = "neuromorphometrics"
+    scans: PositiveInt = 16
+
+
+class Resources(Section):
+    """What each job asks of a cluster, and how often it saves its progress. None of it changes a result."""
+
+    threads: PositiveInt = 2
+    mem_mb: PositiveInt = 8000
+    runtime: PositiveInt = 24 * 60
+    gpus: NonNegativeInt = 0
+    checkpoint_seconds: float = Field(default=60, ge=0)

@@ -1,0 +1,67 @@
+"""A saved encoder's features of a store's scans."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from brainprep.learn.data import Data
+from brainprep.learn.experiment import Run
+from brainprep.learn.model import MODEL, Fitted, Model
+from brainprep.learn.transfer import seen
+from brainprep.learn.transfer.inheritance import EMBEDDING_ENGINE
+from brainprep.learn.transfer.source import Source
+from featurestore import Feature, Writer
+from featurestore.errors import UsageError
+from featurestore.manifest import Location, locate
+
+
+def features_of(source: Source, run: Run, data: Data, module: str | None = None) -> np.ndarray:
+    """One row for each scan of `data`."""
+    source.check_input(data)
+    model = Model(source.folder.path, module=module)
+    fitted = Fitted.load(model.folder.run(run), MODEL, model.experiment, model.target)
+    return fitted.embed(data, np.arange(len(data.scans)))
+
+
+def embed(
+    model: Location,
+    output: Location,
+    feature: str | None = None,
+    *,
+    module: str | None = None,
+    same_ids: bool = True,
+) -> Feature:
+    """Write the features of the model's first run to the store as a table, named after the model by default.
+
+    It replaces an earlier embedding of that name, and never a feature of another kind.
+    """
+    source = Source(output, str(Model(model, module=module).folder.path.absolute()))
+    source.require_encoder()
+    data, run = Data(output, source.experiment), source.runs[0]
+    data.require_scans()
+    name = feature or "embedding_" + re.sub(r"[^a-z0-9]", "_", source.experiment.name.lower())[:54]
+    Feature.table(name, [])  # a name that the store refuses is better found before the work
+    if name in data.store.features and data.store.recipe(name).get("engine") != EMBEDDING_ENGINE:
+        raise UsageError(f"The store's '{name}' is not an embedding.", "Choose another name with --feature.")
+    values = features_of(source, run, data, module)
+    columns = [f"{name}_{place}" for place in range(values.shape[1])]
+    table = replace(Feature.table(name, columns, dtype="float32"), stream=data.feature.stream)
+    recipe = {
+        "engine": EMBEDDING_ENGINE,
+        "model": source.experiment.name,
+        "run": run.name,
+        "weights_sha256": source.checksum,
+        "trained_on": {key: value["recipe"] for key, value in source.card["features"].items()},
+        "computed_from": {key: value["recipe"] for key, value in data.recipes.items()},
+    }
+    theirs = source.seen(run.fold, source.experiment.split.n_folds)
+    known = seen.recognised(data, seen.marks(data), theirs, same_ids=same_ids)
+    inputs = data.store.provenance(data.feature.name)["input_sha256"]
+    with Writer(locate(output)) as writer:
+        if name in writer.features:
+            writer.remove_feature(name)
+        writer.define(table, recipe)
+        for (scan_id, checksum), row, was_seen in zip(inputs.items(), values, known.tolist(), strict=True):
+            writer.put(name, scan_id, row, input_sha256=checksum, provenance={"seen": was_seen})
+    return table
