@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,12 @@ def index_file(feature: str) -> str:
 
 def resource_folder(feature: str) -> str:
     return f"resources/{feature}/"
+
+
+def resources_in(files: Iterable[str], feature: str) -> dict[str, str]:
+    """The file of each of a feature's resources, by role."""
+    folder = resource_folder(feature)
+    return {name.removeprefix(folder).split(".")[0]: name for name in files if name.startswith(folder)}
 
 
 def pending_path(root: Path, name: str, sha256: str) -> Path:
@@ -92,10 +98,7 @@ class Snapshot:
         return features[name]
 
     def resources(self, feature: str) -> dict[str, str]:
-        """The file of each of a feature's resources, by role."""
-        folder = resource_folder(feature)
-        names = (name for name in self.manifest.files if name.startswith(folder))
-        return {name.removeprefix(folder).split(".")[0]: name for name in names}
+        return resources_in(self.manifest.files, feature)
 
     def content(self, name: str) -> bytes:
         """A file's bytes, checked against the manifest."""

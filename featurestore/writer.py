@@ -19,7 +19,7 @@ from featurestore.draft import Draft
 from featurestore.errors import BrainprepError, UsageError, suggest
 from featurestore.manifest import Location, Manifest, Recipe, RecipeError, canonical, differences
 from featurestore.schema import COHORT_TABLES, FEATURES, Feature
-from featurestore.snapshot import index_file, resource_folder, scaled_file, table_file
+from featurestore.snapshot import index_file, resource_folder, resources_in, scaled_file, table_file
 from featurestore.transaction import Transaction, begin
 
 if TYPE_CHECKING:
@@ -89,6 +89,10 @@ class Writer:
     def recipe(self, feature: str) -> Recipe | None:
         """The feature's recipe, or None if the store does not have the feature."""
         return self._drafts[feature].recipe if feature in self._drafts else None
+
+    def resources(self, feature: str) -> list[str]:
+        """The roles of the resources that the feature has."""
+        return list(resources_in(self._transaction.files, feature))
 
     def stored(
         self, feature: str, what: Literal["input_sha256", "provenance"] = "input_sha256"

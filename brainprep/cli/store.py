@@ -1,7 +1,9 @@
 """Commands on the feature store: import, export, verify, merge and remove."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,8 @@ from typer import Argument, Option
 from featurestore.errors import BrainprepError, UsageError
 
 app = typer.Typer()
+
+SOME_FAILED = 3  # the exit status
 
 Output = Annotated[Path, Argument(help="An output folder, or the store inside it.")]
 
@@ -37,31 +41,66 @@ def _show(path: Path) -> None:
     typer.echo(Store(path, include="all"))
 
 
+_for_runs = partial(Option, rich_help_panel="For CAT12 and FreeSurfer")
+_for_tables = partial(Option, rich_help_panel="For a table of regions")
+_for_openbhb = partial(Option, rich_help_panel="For OpenBHB")
+
+
 @app.command("import")
 def import_(
-    source: Annotated[Path, Argument(help="A table of regions, or a folder in OpenBHB's layout.")],
+    source: Annotated[
+        Path, Argument(help="Results of FreeSurfer or CAT12, a folder of OpenBHB, or a table of regions.")
+    ],
     output: Output,
     participants: Annotated[Path | None, Option(help="A table of age, sex, site and the like.")] = None,
-    regions: Annotated[str | None, Option(help="A regular expression for a table's region columns.")] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite values imported earlier.")] = False,
-    copy: Annotated[bool, Option("--copy", help="Copy OpenBHB's arrays instead of linking to them.")] = False,
+    verbose: Annotated[bool, Option("--verbose", help="List every problem and every scan.")] = False,
+    config: Annotated[Path | None, _for_runs(help="A YAML file with QC thresholds, or the image.")] = None,
+    tool_version: Annotated[
+        list[str] | None, _for_runs(help="Only the runs of this version, such as 7.4.1. It can be repeated.")
+    ] = None,
+    pool_versions: Annotated[
+        bool, _for_runs("--pool-versions", help="Accept several versions in one store.")
+    ] = False,
+    pictures: Annotated[bool, _for_runs(help="Draw each run's images for the report.")] = True,
+    xhemi: Annotated[bool, _for_runs("--xhemi", help="Compute xhemi in the FreeSurfer image.")] = False,
+    cores: Annotated[int | None, _for_runs(min=1, help="By default all, up to 8.")] = None,
+    regions: Annotated[str | None, _for_tables(help="A regular expression for the region columns.")] = None,
+    copy: Annotated[bool, _for_openbhb("--copy", help="Copy the arrays instead of linking to them.")] = False,
     checksums: Annotated[
-        bool, Option(help="Read each linked array once, so that `verify` can check it.")
+        bool, _for_openbhb(help="Read each linked array once, so that `verify` can check it.")
     ] = True,
 ) -> None:
-    """Make a feature store from features that were computed elsewhere."""
+    """Make a feature store from results that were computed elsewhere."""
     from brainprep.cohort.problems import Problem
     from brainprep.cohort.summary import problem_lines
     from brainprep.importing.request import Request
     from brainprep.importing.sources import import_source
 
     problems: list[Problem] = []
-    request = Request(source, participants, regions, replace, copy, checksums, problems.append, _progress)
+    request = Request(
+        source,
+        participants,
+        replace=replace,
+        report=problems.append,
+        progress=_progress,
+        regions=regions,
+        copy=copy,
+        checksums=checksums,
+        config=config,
+        versions=tuple(tool_version or ()),
+        pool_versions=pool_versions,
+        pictures=pictures,
+        xhemi=xhemi,
+        cores=cores or min(os.cpu_count() or 1, 8),
+    )
     with _disk_errors():
         path = import_source(request, output)
-    for line in problem_lines(problems):
+    for line in problem_lines(problems, None if verbose else 20, "add --verbose"):
         typer.echo(line, err=True)
     _show(path)
+    if any(problem.severity == "error" for problem in problems):
+        raise typer.Exit(SOME_FAILED)
 
 
 @app.command()

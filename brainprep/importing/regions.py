@@ -10,7 +10,7 @@ from brainprep.cohort import names
 from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, join_rows, tidy
 from brainprep.cohort.problems import Problem, Report, ignore
 from brainprep.importing import columns
-from brainprep.importing.request import Request, unreserved, with_participants
+from brainprep.importing.request import MAX_BRAIN_TO_TIV, Request, unreserved, with_participants
 from featurestore import Feature, Writer, files
 from featurestore.errors import UsageError
 from featurestore.tabular import ID_COLUMNS, find_column, read_table, with_numbers
@@ -21,7 +21,6 @@ RECIPE = {"engine": "imported table"}
 _STATS2TABLE_ID = re.compile(r"[lr]h\.aparc.*|measure:.*", re.IGNORECASE)  # FreeSurfer's first header
 _NUMBER_LIKE = "[-+\N{MINUS SIGN}]?[0-9.,][0-9.,' ]*([eE][-+]?[0-9]+)?"
 _POSSIBLE_TIV_ML = (300, 4000)
-_MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
 
 
 def load(request: Request, writer: Writer) -> None:
@@ -172,8 +171,8 @@ def _feature(regions: pd.DataFrame, has_tiv: bool, report: Report) -> Feature:
 
 def _check_tiv(regions: pd.DataFrame, tiv_ml: pd.Series, report: Report) -> None:
     if brain := find_column(regions.columns, ["BrainSegVol", "BrainSegVolNotVent"]):
-        message = f"Its brain fills {_MAX_BRAIN_TO_TIV:.0%} or more of its TIV, which is probably too small."
-        for scan_id in tiv_ml.index[regions[brain] / 1000 >= _MAX_BRAIN_TO_TIV * tiv_ml]:
+        message = f"Its brain fills {MAX_BRAIN_TO_TIV:.0%} or more of its TIV, which is probably too small."
+        for scan_id in tiv_ml.index[regions[brain] / 1000 >= MAX_BRAIN_TO_TIV * tiv_ml]:
             report(Problem("warning", scan_id, message, "Check its fit to the atlas, or leave it out."))
 
 

@@ -1,6 +1,7 @@
 """What every kind of import is given, and the steps that they share."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,11 @@ import pandas as pd
 
 from brainprep.cohort.participants import KEYS, join_rows, read_participants
 from brainprep.cohort.problems import Report, warn
+from featurestore import Writer
+from featurestore.errors import UsageError
 from featurestore.verify import Progress
+
+MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
 
 # Columns that the store fills in itself, so a user's own of that name must step aside.
 _RESERVED = re.compile(r"(status|qc_pass)(_(quasiraw|vbm|surface))?|reason|in_input|imported_from|tiv_method")
@@ -16,27 +21,47 @@ _RESERVED = re.compile(r"(status|qc_pass)(_(quasiraw|vbm|surface))?|reason|in_in
 
 @dataclass(frozen=True)
 class Request:
-    """`regions` is a pattern for a table's region columns. The rest are `brainprep import`'s options."""
+    """The options of `brainprep import`."""
 
     source: Path
     participants: Path | None = None
-    regions: str | None = None
     replace: bool = False
-    copy: bool = False
-    checksums: bool = True
     report: Report = warn
     progress: Progress = iter
+    # For a table
+    regions: str | None = None
+    # For OpenBHB
+    copy: bool = False
+    checksums: bool = True
+    # For CAT12's and FreeSurfer's results
+    config: Path | None = None
+    versions: tuple[str, ...] = ()
+    pool_versions: bool = False
+    pictures: bool = True
+    xhemi: bool = False
+    cores: int = 1
 
 
-def unreserved(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.rename(columns=lambda name: f"{name}_given" if _RESERVED.fullmatch(name) else name)
+def unreserved(rows: pd.DataFrame, also: Collection[str] = ()) -> pd.DataFrame:
+    return rows.rename(
+        columns=lambda name: f"{name}_given" if _RESERVED.fullmatch(name) or name in also else name
+    )
 
 
-def with_participants(scans: pd.DataFrame, request: Request) -> pd.DataFrame:
+def with_participants(scans: pd.DataFrame, request: Request, reserved: Collection[str] = ()) -> pd.DataFrame:
     """`scans`, by scan id, where every value that the participants table gives replaces the source's."""
     if request.participants is None:
         return scans
-    rows = unreserved(read_participants(request.participants, request.report))
+    rows = unreserved(read_participants(request.participants, request.report), reserved)
     given = join_rows(scans.reindex(columns=KEYS).astype("str"), rows, request.report).drop(columns=KEYS)
     both = pd.concat([given.dropna(axis="columns", how="all"), scans]).groupby(level=0, sort=False).first()
     return both[list(dict.fromkeys([*scans, *both]))]
+
+
+def refuse_other_kinds(writer: Writer, kind: str) -> None:
+    """`kind` is what this import writes in the column `imported_from`."""
+    if not writer.scans.reindex(columns=["imported_from"])["imported_from"].isin([kind]).all():
+        raise UsageError(
+            f"{writer.path} holds scans from another kind of source.",
+            "Import into a new folder; `brainprep merge` can then join the two.",
+        )

@@ -2,58 +2,54 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from brainprep.importing import openbhb, regions
-from brainprep.importing.request import Request
+from brainprep.importing.request import Request, refuse_other_kinds
+from brainprep.importing.runs.find import holds_runs
 from featurestore import Writer
 from featurestore.errors import UsageError
 from featurestore.manifest import RecipeError, store_folder
 
 
-class Kind(NamedTuple):
-    """`load` puts the source's values and sets its scans, with `name` in their `imported_from` column."""
-
-    name: str
-    description: str
-    recognises: Callable[[Path], bool]
-    load: Callable[[Request, Writer], None]
-
-
-KINDS = (
-    Kind(regions.NAME, "a table of regions", Path.is_file, regions.load),
-    Kind(openbhb.NAME, "a folder in OpenBHB's layout", openbhb.recognises, openbhb.load),
-)
-
-
 def import_source(request: Request, output: Path) -> Path:
     """Make or update the store of `output`, and return its path."""
-    source, path = request.source, store_folder(output)
+    source, store = request.source, store_folder(output)
     if not source.exists():
         raise UsageError(f"{source} does not exist.")
-    kind = next((kind for kind in KINDS if kind.recognises(source)), None)
-    if kind is None:
-        choices = " or ".join(kind.description for kind in KINDS)
-        raise UsageError(f"Nothing in {source} can be imported.", f"Give {choices}.")
+    if source.is_dir() and holds_runs(source, output):
+        from brainprep.importing.runs.update import import_runs
+
+        import_runs(request, store)
+    elif source.is_file():
+        _import_values(regions.NAME, regions.load, request, store)
+    elif openbhb.recognises(source):
+        _import_values(openbhb.NAME, openbhb.load, request, store)
+    else:
+        raise UsageError(
+            f"Nothing in {source} can be imported.",
+            "Give FreeSurfer's subjects folder (unpacked), a folder with CAT12's cat_*.xml reports, "
+            "a folder in OpenBHB's layout, or a table of regions.",
+        )
+    return store
+
+
+def _import_values(kind: str, load: Callable[[Request, Writer], None], request: Request, store: Path) -> None:
+    """For sources that hold finished features, whose QC is kept as it is."""
+    if request.config or request.versions or request.pool_versions or request.xhemi:
+        raise UsageError(
+            "--config, --tool-version, --pool-versions and --xhemi are for results of CAT12 and FreeSurfer, "
+            f"and {request.source} holds none."
+        )
     try:
-        with Writer(path) as writer:
-            _update(kind, request, writer)
+        with Writer(store) as writer:
+            refuse_other_kinds(writer, kind)
+            before = {name: writer.stored(name) for name in writer.features}
+            load(request, writer)
+            if not request.replace:
+                _refuse_overwriting(before, writer)
     except RecipeError as error:
         hint = error.hint if request.replace else "Add --replace, or import into a new folder."
         raise RecipeError(error.message, hint) from None
-    return path
-
-
-def _update(kind: Kind, request: Request, writer: Writer) -> None:
-    if not writer.scans.reindex(columns=["imported_from"])["imported_from"].isin([kind.name]).all():
-        raise UsageError(
-            f"{writer.path} holds scans from another kind of source.",
-            "Import into a new folder; `brainprep merge` can then join the two.",
-        )
-    before = {name: writer.stored(name) for name in writer.features}
-    kind.load(request, writer)
-    if not request.replace:
-        _refuse_overwriting(before, writer)
 
 
 def _refuse_overwriting(before: dict[str, dict[str, str]], writer: Writer) -> None:

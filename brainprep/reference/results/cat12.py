@@ -75,17 +75,22 @@ def version_of(log: str) -> str | None:
 
 def locate(folder: Path, stem: str) -> Files:
     """The results for the input `folder/stem.nii`, in `mri/`, `report/` and `label/` or beside each other."""
-
-    def find(subfolder: str, *names: str) -> Path:
-        choices = [parent / name for parent in (folder / subfolder, folder) for name in names]
-        return next((path for path in choices if path.exists()), choices[0])
-
     return Files(
-        find("report", f"cat_{stem}.xml"),
-        find("label", f"catROI_{stem}.xml"),
-        find("mri", f"mwp1{stem}.nii", f"mwp1{stem}.nii.gz"),
-        find("report", f"catlog_{stem}.txt"),
+        _find(folder, "report", f"cat_{stem}.xml"),
+        _find(folder, "label", f"catROI_{stem}.xml"),
+        image_path(folder, f"mwp1{stem}"),
+        _find(folder, "report", f"catlog_{stem}.txt"),
     )
+
+
+def image_path(folder: Path, name: str) -> Path:
+    """Where the image of this name, such as "wm" and the stem, is or would be."""
+    return _find(folder, "mri", f"{name}.nii", f"{name}.nii.gz")
+
+
+def _find(folder: Path, subfolder: str, *names: str) -> Path:
+    choices = [folder.joinpath(parent, name) for parent in (subfolder, "") for name in names]
+    return next(filter(Path.exists, choices), choices[0])
 
 
 def read_run(files: Files) -> Run:

@@ -40,7 +40,13 @@ class Stats(NamedTuple):
 
 def recipe(version: str) -> dict[str, Any]:
     """The recipe of the surface stream, for a version such as "7.4.1"."""
-    return {"engine": "reference", "tool": TOOL, "version": version, "template": "fsaverage"}
+    return {
+        "engine": "reference",
+        "tool": TOOL,
+        "version": version,
+        "template": "fsaverage",
+        "mesh": "fsaverage_sym",
+    }
 
 
 def version_of(build_stamp: str) -> str | None:
@@ -95,7 +101,8 @@ def check_finished(folder: Path) -> None:
         raise ScanError(f"recon-all failed{where}" + (f": {errors[-1].strip()}" if errors else "."))
     if lock := next((name for name in _LOCKS if (folder / name).exists()), None):
         raise ScanError(f"recon-all is still running or was killed{where}: {lock} exists.")
-    if log and (steps or since_success == log):
+    started_again = steps or "build-stamp.txt:" in since_success
+    if log and (started_again or since_success == log):
         raise ScanError(f"recon-all has not finished: its log breaks off{where}.")
 
 

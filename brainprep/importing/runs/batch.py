@@ -1,0 +1,102 @@
+"""One tool's runs in one import: which are new or changed, and what they hold. Nothing is written here."""
+
+from dataclasses import dataclass, field
+
+from brainprep.cohort.names import Scan
+from brainprep.cohort.problems import Problem
+from brainprep.importing.request import Request
+from brainprep.importing.runs import signatures, versions
+from brainprep.importing.runs.entries import Entries, Entry
+from brainprep.importing.runs.tools import Tool
+from brainprep.reference.results.run import Run
+from featurestore import Writer
+from featurestore.errors import ScanError, UsageError
+
+
+@dataclass
+class Batch:
+    """Every dict is by scan id."""
+
+    tool: Tool
+    entries: Entries  # of the whole store, once this import is in it
+    checksums: dict[str, str]  # of each run that has values
+    scans: dict[str, Scan] = field(default_factory=dict)  # those in this source
+    fresh: dict[str, Run] = field(default_factory=dict)  # those that are new or changed, and succeeded
+    signatures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def succeeded(self) -> list[Scan]:
+        return [scan for scan_id, scan in self.scans.items() if not self.entries[scan_id].reason]
+
+    def remembered(self, scan_id: str) -> str:
+        """What the next import compares. The checksum ties it to the values in this very store."""
+        return f"{self.signatures[scan_id]} {self.checksums.get(scan_id)}"
+
+
+def read_batch(
+    tool: Tool, runs: list[Scan], before: Entries, known: dict[str, str], writer: Writer, request: Request
+) -> Batch:
+    """Read the runs whose files differ from what is `known`, and refuse what must not enter the store."""
+    stored = {scan_id: sha256 for name in tool.features for scan_id, sha256 in writer.stored(name).items()}
+    batch = Batch(tool, dict(before), dict(stored))
+    for scan in request.progress(runs):
+        scan_id, entry = scan.scan_id, before.get(scan.scan_id)
+        if batch.scans.setdefault(scan_id, scan) is not scan:
+            raise UsageError(f"{batch.scans[scan_id].path} and {scan.path} are both {scan_id}.", "Keep one.")
+        batch.signatures[scan_id] = signatures.signature(tool.watched_files(scan.path))
+        if not entry or entry.reason or known.get(scan_id) != batch.remembered(scan_id):
+            _read(batch, scan)
+    _leave_out_other_versions(batch, before, stored, request)
+    if not request.replace:
+        _refuse_other_runs(batch, before, stored)
+    versions.check(tool, before, batch.entries, request)
+    return batch
+
+
+def _read(batch: Batch, scan: Scan) -> None:
+    tool, source = batch.tool, str(scan.path)
+    try:
+        run = tool.read(scan.path)
+        batch.checksums[scan.scan_id] = signatures.checksum(tool.result_files(scan.path))
+    except (ScanError, OSError) as error:
+        reason = error.message if isinstance(error, ScanError) else f"It cannot be read: {error}."
+        batch.entries[scan.scan_id] = Entry(source, reason)
+        batch.checksums.pop(scan.scan_id, None)
+        return
+    numbers = {name: float(run.columns[name]) for name in tool.columns if name in run.columns}
+    version = versions.label(tool, run.recipe)
+    batch.entries[scan.scan_id] = Entry(source, None, version, numbers | run.metrics, list(run.notes))
+    batch.fresh[scan.scan_id] = run
+
+
+def _leave_out_other_versions(
+    batch: Batch, before: Entries, stored: dict[str, str], request: Request
+) -> None:
+    present = {entry.version for entry in (*before.values(), *batch.entries.values()) if entry.version}
+    wanted = versions.chosen(present, request.versions)
+    for scan_id in list(batch.fresh) if wanted else ():
+        if (version := batch.entries[scan_id].version) not in wanted:
+            message = f"{batch.tool.name} {version} made this run, so --tool-version leaves it out."
+            request.report(Problem("note", scan_id, message))
+            del batch.scans[scan_id], batch.fresh[scan_id], batch.entries[scan_id], batch.checksums[scan_id]
+            if scan_id in before:
+                batch.entries[scan_id] = before[scan_id]
+            if scan_id in stored:
+                batch.checksums[scan_id] = stored[scan_id]
+
+
+def _refuse_other_runs(batch: Batch, before: Entries, stored: dict[str, str]) -> None:
+    """A run may be redone where it lies, or moved. Another run elsewhere may be another person's."""
+    clashes = [
+        scan_id
+        for scan_id, sha256 in stored.items()
+        if batch.entries[scan_id].source != before[scan_id].source and batch.checksums.get(scan_id) != sha256
+    ]
+    if clashes:
+        first = clashes[0]
+        raise UsageError(
+            f"The store has other results of {batch.tool.name} for {len(clashes)} scan(s): {first} came from "
+            f"{before[first].source}, and would now come from {batch.entries[first].source}.",
+            "Add --replace if these correct them. If they are other people, import into a new folder, "
+            "and join the two with `brainprep merge --prefix`.",
+        )

@@ -1,0 +1,131 @@
+"""Finding the runs under a folder, at any depth, and naming their scans."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from brainprep.cohort import names
+from brainprep.cohort.names import Scan
+from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.reference.results import cat12, freesurfer
+from featurestore.errors import UsageError
+
+_SUBJECT_SIGNS = (
+    *("stats/aseg.stats", "stats/lh.aparc.stats", "stats/rh.aparc.stats", "mri/orig", "mri/orig.mgz"),
+    *("scripts/recon-all.log", "scripts/build-stamp.txt"),
+)
+_TEMPLATE = re.compile(r"fsaverage.*|cvs_avg35.*|[lr]h\.EC_average|V1_average|xhemi")
+_CAT12_FILE = re.compile(r"cat(?:ROI)?_(.+)\.xml|catlog_(.+)\.txt|mwp1(.+)\.nii(?:\.gz)?")
+_CAT12_SUBFOLDERS = ("report", "label", "mri")
+_CAT12_ERROR_FOLDER = re.compile(r"\w+\.line\d+\..*")
+_NAMED_FOR_THE_TOOL = re.compile(r"(freesurfer|fs|recon|recon-all|cat12)([-_ v]*\d+\.[\d.]+)?", re.IGNORECASE)
+_NOT_A_PERSON = "This is a template or a mirror image, not a person, so it is left out."
+_LONGITUDINAL = "This is a result of a longitudinal stream, so it is left out."
+
+
+class _Place(NamedTuple):
+    """Signs of a run. Of several places for one scan, the one with the most `evidence` is the run."""
+
+    tool: str
+    path: Path
+    evidence: int = 2  # 2: a report or a log; 1: those of a failed attempt; 0: a map or regions alone
+
+
+def holds_runs(source: Path, output: Path) -> bool:
+    return any(_walk(source.resolve(), {_identity(output)}, ignore))
+
+
+def find_runs(source: Path, output: Path, report: Report) -> dict[str, list[Scan]]:
+    """Each tool's runs, by its name. The path of a CAT12 run is that of its input, less the ending."""
+    source = source.resolve()
+    best: dict[tuple[str, str], Scan] = {}
+    evidence: dict[tuple[str, str], int] = {}
+    for place in sorted({*_walk(source, {_identity(output)}, report)}, key=lambda p: (-p.evidence, p.path)):
+        scan = _scan_of(place.path, source)
+        key = place.tool, scan.scan_id
+        if best.setdefault(key, scan) != scan and evidence[key] == place.evidence == 2:
+            raise UsageError(
+                f"Two runs of {place.tool} are both {scan.scan_id}: {best[key].path} and {scan.path}.",
+                "Give a folder that holds only one of them, or put a session in their names (_ses-2).",
+            )
+        evidence.setdefault(key, place.evidence)
+    runs: dict[str, list[Scan]] = {}
+    for (tool, _), scan in sorted(best.items()):
+        runs.setdefault(tool, []).append(scan)
+    return runs
+
+
+def _identity(folder: Path) -> tuple[int, int] | None:
+    found = folder.stat() if folder.exists() else None
+    return found and (found.st_dev, found.st_ino)
+
+
+def _walk(folder: Path, seen: set[tuple[int, int] | None], report: Report) -> Iterator[_Place]:
+    """Links are followed, but no folder is entered twice, and none below a subject's."""
+    if _TEMPLATE.fullmatch(folder.name):
+        report(Problem("note", folder.name, _NOT_A_PERSON))
+        return
+    try:
+        if (identity := _identity(folder)) in seen:
+            return
+        seen.add(identity)
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        below = [e.name for e in sorted(entries, key=lambda e: (e.is_symlink(), e.name)) if e.is_dir()]
+        is_subject = any(
+            sign.partition("/")[0] in below and (folder / sign).exists() for sign in _SUBJECT_SIGNS
+        )
+    except OSError as error:
+        report(Problem("warning", str(folder), f"This folder cannot be read: {error.strerror}."))
+        return
+    if is_subject:
+        yield from _subject(folder, [entry.name for entry in entries], report)
+        return
+    for entry in entries:
+        if entry.is_symlink() and not (Path(entry).exists() or _TEMPLATE.fullmatch(entry.name)):
+            report(Problem("warning", entry.path, "This link leads nowhere."))
+    yield from _cat12_places(folder, [entry.name for entry in entries], report)
+    for name in below:
+        yield from _walk(folder / name, seen, report)
+
+
+def _subject(folder: Path, content: list[str], report: Report) -> Iterator[_Place]:
+    if ".long." in folder.name or "base-tps" in content or (folder / "scripts/long.base").exists():
+        report(Problem("note", folder.name, _LONGITUDINAL))
+    elif (folder / "scripts/make_average_surface.log").exists():
+        report(Problem("note", folder.name, _NOT_A_PERSON))
+    else:
+        yield _Place(freesurfer.TOOL, folder)
+
+
+def _cat12_places(folder: Path, content: list[str], report: Report) -> Iterator[_Place]:
+    files = {name: found[found.lastindex or 0] for name in content if (found := _CAT12_FILE.fullmatch(name))}
+    has_average = any(stem.startswith("avg_") for stem in files.values())
+    base = folder.parent if folder.name in _CAT12_SUBFOLDERS else folder
+    for name, stem in files.items():
+        # The longitudinal stream segments a person's average, avg_NAME, then each realigned scan, rNAME.
+        if stem.startswith(("avg_", "rsub-")) or (has_average and stem.startswith("r")):
+            if name.startswith("cat_"):
+                report(Problem("note", stem, _LONGITUDINAL))
+        elif _CAT12_ERROR_FOLDER.fullmatch(folder.name):
+            yield _Place(cat12.TOOL, base / stem, 1)
+        else:
+            yield _Place(cat12.TOOL, base / stem, 2 if name.startswith(("cat_", "catlog_")) else 0)
+
+
+def _scan_of(run: Path, source: Path) -> Scan:
+    """Named as a scan's file is. In `1001/FreeSurfer` or `sub-01/ses-2`, the folder above is the person."""
+    parts = run.relative_to(source).parts if source in run.parents else (run.parent.name, run.name)
+    *folders, name = [
+        part
+        for part in parts
+        if not (_NAMED_FOR_THE_TOOL.fullmatch(part) or _CAT12_ERROR_FOLDER.fullmatch(part) or part == "err")
+    ] or [source.name]
+    if source.name.startswith("sub-"):
+        folders.insert(0, source.name)
+    is_session = "ses" in names.path_entities([name], "T1") and not name.startswith("sub-")
+    if is_session and folders:
+        folders, name = [*folders, name], "T1"
+    return Scan.of(names.path_entities(folders, name), run)

@@ -1,0 +1,75 @@
+"""The images of a run that QC can draw. Whichever of them exist are used."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.freesurfer import read_geometry, read_morph_data
+
+from brainprep.importing.runs.tools import CAT12, Tool
+from brainprep.reference.results import cat12
+from featurestore.grids import VBM_GRID
+from featurestore.resources import nifti
+from qc.images import Hemisphere, Volume, transform
+
+_HEADS = ("mri/orig.mgz", "mri/T1.mgz", "mri/nu.mgz", "mri/norm.mgz", "mri/brainmask.mgz")
+_LABELS = ("mri/aparc+aseg.mgz", "mri/aseg.mgz")
+_SURFACES = ("white", "pial", "inflated", "thickness")
+# Values of FreeSurferColorLUT.txt. All other labels are grey matter.
+_WHITE = (2, 7, 16, 28, 41, 46, 60, 77, 85, 251, 252, 253, 254, 255)
+_FLUID = (4, 5, 14, 15, 24, 30, 31, 43, 44, 62, 63, 72)
+
+
+def image_files(tool: Tool, run: Path) -> dict[str, Path]:
+    """The files to draw, by their role."""
+    if tool is CAT12:
+        choices = {"warped": [cat12.image_path(run.parent, f"wm{run.name}")]}
+    else:
+        choices = {"head": [run / name for name in _HEADS], "labels": [run / name for name in _LABELS]}
+        choices |= {f"{s}.{kind}": [run / f"surf/{s}.{kind}"] for s in ("lh", "rh") for kind in _SURFACES}
+    found = {role: next(filter(Path.exists, paths), None) for role, paths in choices.items()}
+    drawable = tool is CAT12 or found["head"]
+    return {role: path for role, path in found.items() if path and drawable}
+
+
+def read_images(files: dict[str, Path]) -> dict[str, Any]:
+    """Fields of `ScanImages`. None of them gives a metric: the tool has resampled these images."""
+    images: dict[str, Any] = {}
+    if "warped" in files:
+        images["warped"] = nib.load(files["warped"])
+    if "head" in files:
+        head = images["corrected"] = nib.MGHImage.from_filename(files["head"])
+        to_scanner = head.affine @ np.linalg.inv(head.header.get_vox2ras_tkr())
+        images["surfaces"] = {
+            name: _hemisphere(files, side, to_scanner)
+            for name, side in (("L", "lh"), ("R", "rh"))
+            if all(f"{side}.{kind}" in files for kind in _SURFACES)
+        }
+    if "labels" in files:
+        images["tissues"] = _tissues(nib.MGHImage.from_filename(files["labels"]))
+    return images
+
+
+def _hemisphere(files: dict[str, Path], side: str, to_scanner: np.ndarray) -> Hemisphere:
+    (white, faces), (pial, _), (inflated, _) = (read_geometry(files[f"{side}.{k}"]) for k in _SURFACES[:3])
+    thickness = read_morph_data(files[f"{side}.thickness"])
+    return Hemisphere(transform(to_scanner, white), transform(to_scanner, pial), faces, inflated, thickness)
+
+
+def _tissues(labels: nib.MGHImage) -> nib.Nifti1Image:
+    tissue = np.ones(257, np.uint8)  # the last stands for the cortical labels, which start at 1000
+    tissue[0], tissue[list(_WHITE)], tissue[list(_FLUID)] = 0, 2, 3
+    ids = np.asarray(labels.dataobj).T  # in the order of the file, which is quickest
+    return nib.Nifti1Image(tissue.take(ids.astype(np.intp), mode="clip").T, labels.affine)
+
+
+@cache
+def grey_matter_template() -> nib.Nifti1Image:
+    """That of ICBM 2009a, which comes with nilearn, so that an import needs no network."""
+    from nilearn.datasets import load_mni152_gm_template
+
+    image = load_mni152_gm_template()
+    points = transform(VBM_GRID.affine, np.moveaxis(np.indices(VBM_GRID.shape), 0, -1))
+    return nifti(Volume(image.get_fdata(dtype=np.float32), image.affine).at(points, order=1), VBM_GRID)

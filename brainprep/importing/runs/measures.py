@@ -1,0 +1,77 @@
+"""QC's pictures and vectors of each run. They are kept as they are made, so a stopped import resumes."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainprep.importing.runs import images
+from brainprep.importing.runs.signatures import signature
+from brainprep.importing.runs.tools import TOOLS
+from brainprep.pipeline.layout import Layout
+from featurestore.files import write_text
+from qc import measure
+from qc.files import MEASURES
+
+_KEY = "made-from"  # the signature of what a folder's measures were made from
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Those of one stream, in a folder of that name under each scan's. `xhemi` loads a scan's feature."""
+
+    layout: Layout
+    stream: str
+    xhemi: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+
+    def folder(self, scan_id: str) -> Path:
+        return self.layout.measures(scan_id) / self.stream
+
+    def key(self, files: dict[str, Path], run_signature: str, scan_id: str) -> str:
+        return signature(files.values(), run_signature, scan_id in self.xhemi, measure.VERSION)
+
+    def is_current(self, scan_id: str, key: str) -> bool:
+        return _key_in(self.folder(scan_id)) == key
+
+    def forget(self, scan_id: str) -> None:
+        shutil.rmtree(self.folder(scan_id), ignore_errors=True)
+
+    def measure(self, scan_id: str, key: str, files: dict[str, Path], given: dict[str, Any]) -> str | None:
+        """Returns why the `files` cannot be drawn, if so. The `given` images are measured all the same."""
+        self.forget(scan_id)
+        folder, failure = self.folder(scan_id), None
+        if scan_id in self.xhemi:
+            given = given | {"xhemi": self.xhemi[scan_id]()}
+        if "vbm" in given or "warped" in files:
+            given = given | {"vbm_template": images.grey_matter_template()}
+        if files:
+            try:
+                measure.measure_scan(measure.ScanImages(**given, **images.read_images(files)), folder)
+            except Exception as error:  # nibabel and zlib have a dozen ways to say that a file is damaged
+                failure = " ".join(str(error).split()) or repr(error)
+        if given and (failure or not files):
+            measure.measure_scan(measure.ScanImages(**given), folder)
+        if folder.exists() and not failure:
+            write_text(folder / _KEY, key)
+        return failure
+
+
+def folders_of(layout: Layout, scan_ids: Iterable[str]) -> dict[str, Path]:
+    """For each scan that has measures, the folder with those of both tools."""
+    folders = {}
+    for scan_id in scan_ids:
+        whole = layout.measures(scan_id)
+        parts = [whole / tool.stream for tool in TOOLS if (whole / tool.stream / MEASURES).exists()]
+        if parts[1:] and _key_in(whole) != (key := signature(part / MEASURES for part in parts)):
+            measure.join_measures(parts, whole)
+            write_text(whole / _KEY, key)
+        if parts:
+            folders[scan_id] = whole if parts[1:] else parts[0]
+    return folders
+
+
+def _key_in(folder: Path) -> str | None:
+    return (folder / _KEY).read_text() if (folder / _KEY).exists() else None

@@ -1,0 +1,99 @@
+"""What the user is told of an import of runs: on the command line, and in QC's report."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from brainprep.cohort.problems import Problem, Report
+from brainprep.cohort.summary import counted
+from brainprep.importing.request import MAX_BRAIN_TO_TIV
+from brainprep.importing.runs.batch import Batch
+from brainprep.importing.runs.entries import ETIV_METHOD, Entries, Entry
+from brainprep.importing.runs.tools import CAT12, FREESURFER, Tool
+from brainprep.pipeline.layout import Layout
+from brainprep.reference.recipes import CITATIONS
+from brainprep.reference.results import cat12
+from featurestore import Store
+from qc.config import QCConfig
+from qc.report import ScanRecord, write_reports
+
+_SMALL_ETIV = f"Its brain fills {MAX_BRAIN_TO_TIV:.0%} or more of its eTIV, which is probably too small."
+_MEASURED = {
+    CAT12: "Grey matter maps and volumes, intracranial volume and quality ratings come from {runs} of CAT12 "
+    "(Gaser et al., 2024), version {versions}, made beforehand and imported unchanged.",
+    FREESURFER: "Cortical measures in the Desikan (Desikan et al., 2006) and Destrieux (Destrieux et al., "
+    "2010) regions, eTIV and Euler numbers come from {runs} of FreeSurfer (Fischl, 2012), version "
+    "{versions}, made beforehand and imported unchanged.",
+}
+_XHEMI = "Both hemispheres were then registered to the left side of fsaverage_sym (Greve et al., 2013)."
+
+
+def tell(batches: list[Batch], scans: pd.DataFrame, report: Report) -> None:
+    for batch in batches:
+        failed = 0
+        for scan_id in batch.scans:
+            entry = batch.entries[scan_id]
+            if entry.reason:
+                failed += 1
+                report(Problem("error", scan_id, entry.reason))
+            for note in entry.notes:
+                report(Problem("warning", scan_id, note))
+            if _has_small_etiv(entry):
+                fix = "Check its talairach.xfm. `max_brain_to_etiv: 0.9` under `qc` excludes such scans."
+                report(Problem("warning", scan_id, _SMALL_ETIV, fix))
+        total, fresh = len(batch.scans), len(batch.fresh)
+        counts = f"{fresh:,} new or changed, {total - fresh - failed:,} unchanged, {failed:,} failed"
+        report(Problem("note", None, f"{counted(total, 'run')} of {batch.tool.name}: {counts}."))
+    if scans["tiv_method"].nunique() > 1:
+        message = (
+            "Its TIV is FreeSurfer's eTIV, while others have CAT12's, and the two differ systematically."
+        )
+        fix = """Import its CAT12 run, or leave it out with select("tiv_method == 'CAT12'")."""
+        for scan_id in scans.index[scans["tiv_method"].isin([ETIV_METHOD])]:
+            report(Problem("warning", scan_id, message, fix))
+
+
+def _has_small_etiv(entry: Entry) -> bool:
+    return entry.numbers.get("brain_to_etiv", 0) >= MAX_BRAIN_TO_TIV
+
+
+def write_report(
+    layout: Layout, entries: dict[Tool, Entries], folders: dict[str, Path], config: QCConfig, report: Report
+) -> None:
+    store = Store(layout.store, include="all")
+    methods = [_methods(tool, runs) for tool, runs in entries.items()] + [_XHEMI] * (
+        "xhemi" in store.features
+    )
+    text = " ".join(methods)
+    index = write_reports(
+        store,
+        layout.reports,
+        folders=folders,
+        records={scan_id: _record(scan_id, entries) for scan_id in store.scans.index},
+        config=config,
+        methods=methods,
+        citations=[one for tool in entries for one in CITATIONS[tool.stream] if f"({one.split()[0]}" in text],
+    )
+    passed = int(store.scans["qc_pass"].sum())
+    report(Problem("note", None, f"{passed:,} of {counted(len(store), 'scan')} passed QC: see {index}"))
+
+
+def _methods(tool: Tool, runs: Entries) -> str:
+    made_by = sorted({entry.version for entry in runs.values() if entry.version})
+    return _MEASURED[tool].format(runs=counted(len(runs), "run"), versions=" and ".join(made_by) or "unknown")
+
+
+def _record(scan_id: str, entries: dict[Tool, Entries]) -> ScanRecord:
+    runs = {tool: by_scan[scan_id] for tool, by_scan in entries.items() if scan_id in by_scan}
+    return ScanRecord(
+        notes=[note for run in runs.values() for note in run.notes + [_SMALL_ETIV] * _has_small_etiv(run)],
+        provenance={
+            tool.name: {"source": run.source} | ({"version": run.version} if run.version else {})
+            for tool, run in runs.items()
+        },
+        logs={tool.stream: _log(tool, Path(run.source)) for tool, run in runs.items() if run.reason},
+    )
+
+
+def _log(tool: Tool, run: Path) -> Path:
+    return cat12.locate(run.parent, run.name).log if tool is CAT12 else run / "scripts/recon-all.log"

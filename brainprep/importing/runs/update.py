@@ -1,0 +1,155 @@
+"""An import of runs: find, read, refuse what is mixed, store, judge, and report."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from brainprep.cohort.names import Scan
+from brainprep.cohort.participants import KEYS
+from brainprep.config import Config, parse_config
+from brainprep.importing.request import Request, refuse_other_kinds, with_participants
+from brainprep.importing.runs import outcome, signatures, values, versions, xhemi
+from brainprep.importing.runs.batch import Batch, read_batch
+from brainprep.importing.runs.entries import OWN_COLUMNS, Entries, as_tables, read_entries
+from brainprep.importing.runs.find import find_runs
+from brainprep.importing.runs.measures import Measures, folders_of
+from brainprep.importing.runs.pairing import paired
+from brainprep.importing.runs.tools import CAT12, FREESURFER, TOOLS, Tool
+from brainprep.pipeline.layout import Layout
+from brainprep.settings import read_settings
+from featurestore import Store, Writer
+from featurestore.errors import UsageError
+from featurestore.files import write_text
+from qc.cohort import assess_cohort
+from qc.config import QCConfig
+
+KIND = "runs"
+
+
+def import_runs(request: Request, store: Path) -> None:
+    layout = Layout(store.absolute().parent)
+    if layout.store.name != store.name:
+        raise UsageError(f"{store} is a store on its own.", "Move it to OUTPUT/store, and give OUTPUT.")
+    config = _config(request, layout)
+    found = find_runs(request.source, layout.root, request.report)
+    if request.xhemi and FREESURFER.name not in found:
+        raise UsageError(f"--xhemi needs subjects of FreeSurfer, and {request.source} holds none.")
+    with Writer(store) as writer:
+        refuse_other_kinds(writer, KIND)
+        people, entries, batches = _read(found, writer, layout, request)
+        people = _with_table(people, request)
+        for batch in batches:
+            _write(batch, writer, config, layout, request)
+        folders = folders_of(layout, people.index)
+        _judge(people, entries, folders, writer, config.qc, layout)
+        outcome.tell(batches, writer.scans, request.report)
+    for batch in batches:
+        remembered = {scan_id: batch.remembered(scan_id) for scan_id in batch.scans}
+        path = _signature_file(layout, batch.tool)
+        signatures.save(path, signatures.load(path) | remembered)
+    write_text(_thresholds_file(layout), config.qc.model_dump_json(exclude_defaults=True))
+    if request.xhemi:
+        xhemi.tidy(layout)
+    outcome.write_report(layout, entries, folders, config.qc, request.report)
+
+
+def _signature_file(layout: Layout, tool: Tool) -> Path:
+    return layout.private / "import" / f"{tool.stream}.json"
+
+
+def _thresholds_file(layout: Layout) -> Path:
+    return layout.private / "import" / "qc.json"
+
+
+def _config(request: Request, layout: Layout) -> Config:
+    """Thresholds stay in force until a config gives others, since every import judges all scans again."""
+    earlier = _thresholds_file(layout)
+    settings = {"qc": QCConfig.model_validate_json(earlier.read_bytes())} if earlier.exists() else {}
+    given = read_settings(request.config) if request.config else {}
+    return parse_config({**settings, **given, "input": request.source, "output": layout.root})
+
+
+def _read(
+    found: dict[str, list[Scan]], writer: Writer, layout: Layout, request: Request
+) -> tuple[pd.DataFrame, dict[Tool, Entries], list[Batch]]:
+    """Every scan's own facts, every run in the store or the source, and the source's batches."""
+    people = writer.scans.drop(columns=list(OWN_COLUMNS), errors="ignore")
+    entries = {tool: read_entries(writer, tool) for tool in TOOLS}
+    batches, seen = [], {entry.version for runs in entries.values() for entry in runs.values()}
+    for tool, other in ((CAT12, FREESURFER), (FREESURFER, CAT12)):
+        if tool.name in found:
+            runs = paired(found[tool.name], people, entries[tool], entries[other], request.report)
+            known = signatures.load(_signature_file(layout, tool))
+            batch = read_batch(tool, runs, entries[tool], known, writer, request)
+            batches.append(batch)
+            entries[tool] = batch.entries
+            people = _with_rows(people, batch, entries[other], request.source.resolve())
+            seen |= {entry.version for entry in batch.entries.values()}
+    present = sorted(filter(None, seen))
+    if absent := [version for version in request.versions if not versions.chosen(present, [version])]:
+        raise UsageError(f"No run is of version {absent[0]}.", f"There are: {'; '.join(present) or 'none'}.")
+    return people, {tool: runs for tool, runs in entries.items() if runs}, batches
+
+
+def _with_rows(people: pd.DataFrame, batch: Batch, other: Entries, source: Path) -> pd.DataFrame:
+    """A row for each of the batch's scans. One whose only run has gone from this source stays, marked so."""
+    keys = [(scan.participant_id, scan.session) for scan in batch.scans.values()]
+    new = pd.DataFrame(keys, pd.Index(list(batch.scans), dtype="str"), KEYS, dtype="str")
+    people = people.reindex(people.index.union(new.index)).astype(dict.fromkeys(KEYS, "str")).fillna(new)
+    absent = batch.entries.keys() - batch.scans.keys() - other.keys()
+    gone = [scan_id for scan_id in absent if Path(batch.entries[scan_id].source).is_relative_to(source)]
+    stays = people["in_input"].eq(True) & ~people.index.isin(gone)
+    return people.assign(in_input=stays | people.index.isin(new.index))
+
+
+def _with_table(people: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """A table that the user names corrects what is known. The source's own only fills gaps."""
+    beside = request.source / "participants.tsv"
+    if request.participants or not beside.is_file():
+        return with_participants(people, request, OWN_COLUMNS)
+    given = with_participants(people[KEYS], replace(request, participants=beside), OWN_COLUMNS)
+    return pd.concat([people, given]).groupby(level=0, sort=False).first()
+
+
+def _write(batch: Batch, writer: Writer, config: Config, layout: Layout, request: Request) -> None:
+    values.put_tables(batch, writer)
+    loaders: dict[str, Callable[[], np.ndarray]] = {}
+    if batch.tool is FREESURFER:
+        if kept := writer.stored(xhemi.FEATURE):
+            array = Store(layout.store, include="all").array(xhemi.FEATURE)
+            loaders = {scan_id: partial(array.memmap, scan_id) for scan_id in kept}
+        if request.xhemi:
+            computed = xhemi.put_xhemi(batch, writer, config.tools, layout, request)
+            loaders |= {scan_id: partial(np.load, path) for scan_id, path in computed.items()}
+    measures = Measures(layout, batch.tool.stream, loaders)
+    for scan_id in batch.scans:
+        if batch.entries[scan_id].reason:
+            measures.forget(scan_id)
+    values.put_maps_and_measure(batch, writer, measures, request)
+    values.settle(batch, writer)
+
+
+def _judge(
+    people: pd.DataFrame,
+    entries: dict[Tool, Entries],
+    folders: dict[str, Path],
+    writer: Writer,
+    thresholds: QCConfig,
+    layout: Layout,
+) -> None:
+    columns, metrics = as_tables(entries, people.index)
+    scans = people.join(columns)
+    judged = assess_cohort(
+        scans,
+        engine_metrics=metrics,
+        folders=folders,
+        config=thresholds,
+        ratings=layout.ratings,
+        cache=layout.private / "correlations",
+    )
+    scans = scans.drop(columns=[f"reason_{tool.stream}" for tool in entries]).join(judged.scans)
+    writer.set_scans(scans.assign(imported_from=KIND), qc=judged.metrics, decisions=judged.decisions)

@@ -1,0 +1,128 @@
+"""Bringing a batch's features into the store, and its images to QC."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainprep.cohort.names import Scan
+from brainprep.cohort.problems import Problem
+from brainprep.importing.request import Request
+from brainprep.importing.runs import images, versions
+from brainprep.importing.runs.batch import Batch
+from brainprep.importing.runs.measures import Measures
+from brainprep.importing.runs.tools import CAT12
+from brainprep.reference.resources import reference_resources
+from brainprep.reference.results import cat12
+from brainprep.reference.results.freesurfer import PARCELLATIONS
+from brainprep.templates.cache import SPACE, template_folder
+from brainprep.templates.resources import GM_MASK_THRESHOLD
+from featurestore import Feature, Writer
+from featurestore.errors import ScanError
+from featurestore.grids import VBM_GRID
+from featurestore.manifest import Recipe
+from featurestore.resources import nifti
+from featurestore.schema import FEATURES, VBM_ROI_272, standard_feature
+
+
+def put_tables(batch: Batch, writer: Writer) -> None:
+    """Drop the values of runs that have changed or failed, and put the regions of the fresh ones."""
+    for name in batch.tool.features:
+        for scan_id, sha256 in writer.stored(name).items():
+            # An xhemi takes an hour, so it stays for as long as the run's numbers do.
+            if batch.checksums.get(scan_id) != sha256 or (scan_id in batch.fresh and name != "xhemi"):
+                writer.drop(name, scan_id)
+        runs = {scan_id: run for scan_id, run in batch.fresh.items() if name in run.tables}
+        if runs:
+            size = next(iter(runs.values())).tables[name].size
+            define(writer, standard_feature(name, size), [run.recipe for run in runs.values()])
+        for scan_id, run in runs.items():
+            origin = {"recipe": run.recipe}
+            writer.put(
+                name, scan_id, run.tables[name], input_sha256=batch.checksums[scan_id], provenance=origin
+            )
+
+
+def define(writer: Writer, feature: Feature, recipes: list[Recipe]) -> None:
+    """Make room for values of these recipes beside those that the feature has."""
+    kept = recipes_of(writer, feature.name).values()
+    recipe = versions.pooled([*kept, *recipes])
+    if kept:
+        writer.restate(feature.name, recipe)
+    writer.define(feature, recipe)
+
+
+def recipes_of(writer: Writer, feature: str) -> dict[str, Recipe]:
+    texts = writer.stored(feature, "provenance")
+    parsed = {text: json.loads(text)["recipe"] for text in set(texts.values())}
+    return {scan_id: parsed[text] for scan_id, text in texts.items()}
+
+
+def put_maps_and_measure(batch: Batch, writer: Writer, measures: Measures, request: Request) -> None:
+    """The slow part, which reads images, on several cores. What is up to date is skipped."""
+    has_map = writer.stored("vbm").keys() if batch.tool is CAT12 else set()
+    if batch.tool is CAT12 and batch.fresh:
+        define(writer, FEATURES["vbm"], [run.recipe for run in batch.fresh.values()])
+
+    def complete(scan: Scan) -> None:
+        fresh = scan.scan_id in batch.fresh
+        files = images.image_files(batch.tool, scan.path) if request.pictures else {}
+        if not (fresh or request.pictures):
+            return
+        key = measures.key(files, batch.signatures[scan.scan_id], scan.scan_id)
+        stale = not measures.is_current(scan.scan_id, key)
+        given: dict[str, Any] = {}
+        if batch.tool is CAT12:
+            wanted = fresh or (stale and scan.scan_id in has_map)
+            if wanted and (grey := _put_map(batch, scan, writer)) is not None:
+                given["vbm"] = nifti(grey, VBM_GRID)
+        if stale and (failure := measures.measure(scan.scan_id, key, files, given)):
+            request.report(Problem("warning", scan.scan_id, f"Its images cannot be drawn: {failure}"))
+
+    scans = batch.succeeded
+    with ThreadPoolExecutor(request.cores) as pool:
+        for _ in zip(request.progress(scans), pool.map(complete, scans), strict=True):
+            pass
+
+
+def _put_map(batch: Batch, scan: Scan, writer: Writer) -> np.ndarray | None:
+    path, run = cat12.locate(scan.path.parent, scan.path.name).gm_map, batch.fresh.get(scan.scan_id)
+    notes = batch.entries[scan.scan_id].notes
+    if not path.exists():
+        notes.append("It has no mwp1 map, so vbm is missing.")
+        return None
+    try:
+        grey = cat12.read_gm_map(path)
+    except ScanError as error:
+        notes.append(f"{error.message.replace(path.name, 'Its mwp1 map')} So vbm is missing.")
+        return None
+    if run:
+        origin = {"recipe": run.recipe, "box": grey.box}
+        writer.put(
+            "vbm", scan.scan_id, grey.values, input_sha256=batch.checksums[scan.scan_id], provenance=origin
+        )
+    return grey.values
+
+
+def settle(batch: Batch, writer: Writer) -> None:
+    """Let each recipe say what the feature now holds, and give it its mask or atlas."""
+    for name in [name for name in batch.tool.features if name in writer.features]:
+        recipes = recipes_of(writer, name)
+        if not recipes:
+            writer.remove_feature(name)
+            continue
+        writer.restate(name, recipe := versions.pooled(recipes.values()))
+        if not writer.resources(name):
+            for role, resource in _resources(writer.features[name], recipe).items():
+                writer.attach(name, role, resource)
+
+
+def _resources(feature: Feature, recipe: Recipe) -> dict[str, Any]:
+    """Atlases only serve to paint results on a brain, so they are not worth a download."""
+    if feature.name == "vbm":
+        template = images.grey_matter_template()
+        return {"template": template, "mask": np.asarray(template.dataobj) > GM_MASK_THRESHOLD}
+    in_cache = (feature == VBM_ROI_272 and recipe["template"] == SPACE) or feature.name in PARCELLATIONS
+    return reference_resources(feature.name, Path()) if in_cache and template_folder().exists() else {}
