@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from brainprep.cli import check, containers, learn, run, steps, store
+from brainprep.cli import check, containers, learn, reference, run, steps, store
 from featurestore.errors import BrainprepError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (run, check, store, learn, containers, steps):
+for commands in (run, check, store, learn, containers, reference, steps):
     app.add_typer(commands.app)
 
 

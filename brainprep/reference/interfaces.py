@@ -15,6 +15,7 @@ class SPMBatch(CommandLine):
     """The `batch` command of a standalone SPM, whose launcher the workbench puts before it."""
 
     _cmd = "batch"
+    tool = "CAT12"  # for messages
     input_spec = SPMBatchInputs
 
 

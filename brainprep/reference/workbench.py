@@ -84,9 +84,10 @@ class Workbench:
             print(f"[{self.image.name}] {call.cmdline}", flush=True)
             call._cmd_prefix = shlex.join([*prefix, *self.launcher]) + " "
             runtime = call.run(ignore_exception=True).runtime
+        tool = getattr(call, "tool", call.cmd)
         objection = getattr(runtime, "traceback", None)
         if runtime.returncode is None:
-            raise BrainprepError(f"{call.cmd} could not be started in {self.image.path}: {objection}")
+            raise BrainprepError(f"{tool} could not be started in {self.image.path}: {objection}")
         output = f"{runtime.stdout}\n{runtime.stderr}".strip()
         print(*output.splitlines()[-LOGGED_LINES:], sep="\n", flush=True)
-        return Outcome(call.cmd, runtime.returncode, output, bool(runtime.returncode or objection))
+        return Outcome(tool, runtime.returncode, output, bool(runtime.returncode or objection))
