@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +14,8 @@ from nibabel.eulerangles import euler2mat
 
 from brainprep.containers import Tools
 from brainprep.pipeline.contract import Job
+from brainprep.pipeline.plan import Plan
+from brainprep.pipeline.records import read_record
 from brainprep.reference.stages import STAGES
 from tests.reference.stand_ins.images import install
 
@@ -125,3 +131,55 @@ def engine(stand_ins, prepared, tmp_path, monkeypatch):
     for name, value in (env | {"STAND_IN_CALLS": str(tmp_path / "calls")}).items():
         monkeypatch.setenv(name, value)
     return Engine(tmp_path, Tools(folder=images), prepared)
+
+
+@dataclass
+class Finished:
+    """An OUTPUT folder, and in it the phantom's results."""
+
+    root: Path
+    said: str
+
+    def __post_init__(self):
+        self.plan = Plan.load(self.root)
+
+    def record(self, stream, scan_id="sub-good"):
+        return read_record(self.plan.layout, self.plan.scans[scan_id], stream)
+
+    def path(self, role):
+        files = next(files for s in self.plan.recipes if role in (files := self.plan.stage(s).files))
+        return self.plan.layout.derivative(self.plan.scans["sub-good"], role, files)
+
+
+@pytest.fixture(scope="session")
+def brainprep(stand_ins, tmp_path_factory):
+    """Call the command with the stand-ins' images, check its status, and return what it printed."""
+    images, env = stand_ins
+    config = tmp_path_factory.mktemp("config") / "images.yaml"
+    config.write_text(f"image_folder: {images}\nexperiments: []\n")
+
+    def call(command, *words, status=0, **variables):
+        done = subprocess.run(
+            [sys.executable, "-m", "brainprep", command, "--config", config, *words],
+            env=os.environ | env | variables,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def reference_run(brainprep, phantom, no_head, tmp_path_factory):
+    """The phantom and an image with no head, through Snakemake to a store and a report."""
+    shutil.copy(no_head, phantom.path.parent)
+    output = tmp_path_factory.mktemp("reference") / "out put"
+    return Finished(output, brainprep("run", phantom.path.parent, output, "--engine", "reference", status=3))
+
+
+@pytest.fixture(scope="session")
+def native_run(brainprep, phantom, tmp_path_factory):
+    output = tmp_path_factory.mktemp("proof") / "native"
+    return Finished(output, brainprep("run", phantom.path, output))

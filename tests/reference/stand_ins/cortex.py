@@ -24,6 +24,11 @@ def chosen(side):
     return np.random.default_rng(VERTICES[side]).permutation(len(template("lh.sphere")))[: VERTICES[side]]
 
 
+def thickness_of(side, labels):
+    """It differs a little from region to region, and differently on each side."""
+    return (THICKNESS_MM[side] + 0.1 * np.sin(HOLES[side] * labels.astype(int))) * (labels > 0)
+
+
 def write_annotation(path, labels, stem):
     """`labels` count the regions from 1. Version 6 writes G&S for G_and_S."""
     names, regions = TABLES[stem], ATLASES[stem][1]
@@ -55,7 +60,7 @@ def write_surfaces(subject, side, to_surface):
         write_geometry(subject / f"surf/{side}.{name}", vertices, faces)
     (subject / f"surf/{side}.pial").symlink_to(f"{side}.pial.T1")
     sulc, curv = template(f"{side}.folds")[:, KDTree(template("folds_sphere")).query(sphere)[1]]
-    thickness = THICKNESS_MM[side] * (template(f"{side}.desikan")[pick] > 0)
+    thickness = thickness_of(side, template(f"{side}.desikan")[pick])
     for name, values in {"sulc": sulc, "curv": curv, "inflated.H": curv, "thickness": thickness}.items():
         write_morph_data(subject / f"surf/{side}.{name}", values)
 
@@ -64,10 +69,10 @@ def write_regions(subject, side, stamp):
     for stem, (atlas, regions) in ATLASES.items():
         labels = template(f"{side}.{atlas}")[chosen(side)]
         write_annotation(subject / f"label/{side}.{stem}.annot", labels, stem)
-        counts, mm = np.bincount(labels)[1:], THICKNESS_MM[side]
+        counts, means = np.bincount(labels)[1:], thickness_of(side, 1 + np.arange(len(regions)))
         rows = [
-            f"{region} {count} {6 * count} {6 * count * mm:.0f} {mm} 0.5 0.12 0.03 20 2.5\n"
-            for region, count in zip(regions, counts, strict=True)
+            f"{region} {count} {6 * count} {6 * count * mm:.0f} {mm:.3f} 0.5 0.12 0.03 20 2.5\n"
+            for region, count, mm in zip(regions, counts, means, strict=True)
         ]
         text = f"# Table\n# cvs_version {stamp}\n# ColHeaders {COLUMNS}\n{''.join(rows)}"
         (subject / f"stats/{side}.{stem}.stats").write_text(text)
