@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from brainprep.containers import IMAGES, Tools
-from brainprep.learn.declared import validated
+from brainprep.learn.declared import resolved
 from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment, Listed
 from brainprep.pipeline.engines import ENGINES, NATIVE, REFERENCE, stage_of
 from brainprep.pipeline.streams import STREAMS, stream_named
@@ -58,15 +58,10 @@ def _words(text: Any) -> Any:
     return shlex.split(text) if isinstance(text, str) else text
 
 
-def _named(entry: Any) -> Any:
-    return validated(entry) if isinstance(entry, dict) else entry
-
-
-def _distinct(experiments: list[Experiment]) -> list[Experiment]:
-    names = [experiment.name.lower() for experiment in experiments]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"two experiments are named '{twice[0]}'.")
-    return experiments
+def _experiments(entries: Any, info: ValidationInfo) -> Any:
+    if isinstance(entries, list) and all(isinstance(entry, dict | Experiment) for entry in entries):
+        return resolved(entries, info.data.get("output"))
+    return entries
 
 
 Location = Annotated[
@@ -95,9 +90,7 @@ class Config(BaseModel):
     fs_license: Location | None = None
     container_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
     qc: QCConfig = QCConfig()
-    experiments: Annotated[
-        list[Annotated[Experiment, BeforeValidator(_named)]], AfterValidator(_distinct)
-    ] = list(DEFAULT_EXPERIMENTS)
+    experiments: Annotated[list[Experiment], BeforeValidator(_experiments)] = list(DEFAULT_EXPERIMENTS)
 
     @property
     def tools(self) -> Tools:

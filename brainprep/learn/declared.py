@@ -11,6 +11,7 @@ from brainprep.settings import checked, read_settings
 from featurestore.errors import UsageError, suggest
 
 Settings = dict[str, Any]
+_INHERITED = ("features", "model", "hidden", "layer", "inputs")
 _LINEAR_PROBES = ("ridge", "logistic")
 
 
@@ -45,9 +46,6 @@ def resolved(entries: list[Settings | Experiment], output: Path | None = None) -
         TopologicalSorter({name: experiment.needs for name, experiment in known.items()}).prepare()
     except CycleError as error:
         raise UsageError(f"These experiments need each other: {' -> '.join(error.args[1])}.") from None
-    for experiment in experiments if output else ():
-        for name in set(experiment.needs) - set(known):
-            _saved(name, output, list(known))
     return with_needs(list(known), experiments)
 
 
@@ -80,7 +78,7 @@ def lineage(experiment: Experiment, experiments: list[Experiment], output: Path)
     line = with_needs([experiment.name], experiments)
     saved = sorted({name for earlier in line for name in earlier.needs} - {earlier.name for earlier in line})
     settings = [earlier.model_dump_json(exclude={"resources"}) for earlier in line]
-    return [*settings, *(_saved(name, output) for name in saved)]
+    return [*settings, *(_saved(name, output, [e.name for e in experiments]) for name in saved)]
 
 
 def model_path(reference: str, output: Path) -> Path:
@@ -120,7 +118,8 @@ def _with_absolute_paths(settings: Settings) -> Settings:
 def _inherited(entry: Settings, named: dict[str, Settings], output: Path | None) -> Settings:
     """With `init`, whatever describes the encoder and its input is the source's, unless it is given."""
     reference = _with_absolute_paths(entry)["init"]
-    if not isinstance(reference, str):
+    linear = str(entry.get("model")).lower() in _LINEAR_PROBES
+    if not isinstance(reference, str) or (set(_INHERITED) <= set(entry) and not linear):
         return entry
     if reference in named:
         others = {name: other for name, other in named.items() if other is not entry}
@@ -134,20 +133,20 @@ def _inherited(entry: Settings, named: dict[str, Settings], output: Path | None)
         if ":" in source["model"] and ":" not in str(entry.get("model")):
             hint = "If you trust that code, give it as the `model`."
             raise UsageError(f"{reference} is built on the module '{source['model']}'.", hint)
-    if str(entry.get("model")).lower() in _LINEAR_PROBES:
+    if linear:
         task = "regression" if entry["model"].lower() == "ridge" else "classification"
         entry = {"transfer": "linear", "task": task} | entry | {"model": source["model"]}
-    taken = {key: source.get(key) for key in ("features", "model", "hidden", "layer", "inputs")}
+    taken = {key: source.get(key) for key in _INHERITED}
     return _merged(taken, entry)
 
 
-def _saved(reference: str, output: Path | None, siblings: list[str] | None = None) -> Settings:
+def _saved(reference: str, output: Path | None, siblings: list[str]) -> Settings:
     """A finished model's card."""
     card = model_path(reference, output or Path()) / "model.json"
     try:
         return dict(json.loads(card.read_bytes()))
     except (OSError, ValueError) as error:
-        others = [*(siblings or []), *(path.parent.name for path in card.parent.parent.glob("*/model.json"))]
+        others = [*siblings, *(path.parent.name for path in card.parent.parent.glob("*/model.json"))]
         hint = suggest(card.parent.name, others) if others else "Give a folder such as OUTPUT/models/NAME."
         raise UsageError(f"{card.parent} holds no finished model.", hint) from error
 

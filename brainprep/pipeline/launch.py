@@ -103,6 +103,8 @@ def summarise(plan: Plan) -> int:
 def _outcome(metrics: dict) -> str:
     if metrics["status"] != "ok":
         return f"skipped. {metrics['reason']}"
+    if "baseline" not in metrics:
+        return "pre-trained, with no labels to probe it on"
     return "; ".join(
         f"{test} {name} {metrics[test][name]:.3g} ({metrics['baseline'][test][name]:.3g} without the image)"
         for test in ("internal", "external")

@@ -12,6 +12,7 @@ from brainprep.cohort.find import Scan, find_scans
 from brainprep.cohort.load import Cohort
 from brainprep.config import Config
 from brainprep.containers.binds import real_folder
+from brainprep.learn.declared import lineage
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.measure import is_measured
 from brainprep.pipeline.plan import MEASURE, REPORT, STORE, Plan, Setup, key_of, model_step
@@ -57,7 +58,8 @@ def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]
     keys = {
         STORE: key_of(version("brainprep"), states, table, config.qc.model_dump_json(), ratings, simulated)
     }
-    keys |= {model_step(e.name): key_of(e.model_dump_json(exclude={"resources"})) for e in config.experiments}
+    for experiment in config.experiments:
+        keys[model_step(experiment.name)] = key_of(*lineage(experiment, config.experiments, config.output))
     keys[REPORT] = key_of(keys[STORE], *keys)
     plan = Plan(
         **dict(setup),

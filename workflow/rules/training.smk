@@ -1,13 +1,21 @@
-"""Each experiment's jobs, which may run side by side, and the collection of their results."""
+"""Each experiment's jobs, which may run side by side, and the collection of their results.
+
+An experiment that starts from another waits for that one's collection.
+"""
 
 import re
 
 experiments = {experiment.name: experiment for experiment in settings.experiments}
 
 
+def names_of(chosen):
+    """A pattern for the names of some experiments."""
+    return "|".join(re.escape(e.name) for e in settings.experiments if chosen(e)) or "(?!)"
+
+
 rule train:
     input:
-        after_cohort(STORE),
+        lambda wildcards: after_cohort(STORE, *map(model_step, experiments[wildcards.name].needs)),
     output:
         ended("train", "{name}/{job}"),
     log:
@@ -24,13 +32,18 @@ rule train:
         "{brainprep} train-job . {wildcards.job} --experiment {params.experiment:q} > {log} 2>&1"
 
 
+use rule train as pretrain with:
+    wildcard_constraints:
+        name=names_of(lambda experiment: experiment.objective),
+
+
 # Under a name of their own, the jobs that want a GPU can be given a partition of their own.
 use rule train as train_gpu with:
     wildcard_constraints:
-        name="|".join(re.escape(e.name) for e in settings.experiments if e.resources.gpus) or "(?!)",
+        name=names_of(lambda experiment: experiment.resources.gpus),
 
 
-ruleorder: train_gpu > train
+ruleorder: train_gpu > pretrain > train
 
 
 rule collect:
