@@ -10,25 +10,27 @@ PARTIAL_PREFIX = ".partial-"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden sibling of `path` to write to; it takes the place of `path` once it is on disk.
 
-    The sibling ends like `path`, so libraries that pick a format by extension work on it.
+    The sibling ends like `path`, so libraries that pick a format by extension work on it. A file that is
+    checked and made again anyway need not be `durable` through a power cut, which saves waiting for the disk.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}-{path.name}")
     try:
         yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     """Write UTF-8 text atomically."""
-    with atomic(path) as partial:
+    with atomic(path, durable=durable) as partial:
         partial.write_text(text, encoding="utf-8")
 
 

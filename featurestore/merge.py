@@ -7,8 +7,9 @@ import pandas as pd
 
 from featurestore.errors import UsageError
 from featurestore.manifest import Location, RecipeError, locate
+from featurestore.progress import DISK_THREADS, Progress, each
 from featurestore.reader import Store
-from featurestore.verify import Progress, require_intact
+from featurestore.verify import require_intact
 from featurestore.writer import Writer
 
 _MUST_AGREE = ["participant_id", "session", "age", "sex", "site"]
@@ -37,7 +38,7 @@ def merge(
         for root in roots:  # every recipe is compared before any array is copied
             _define(writer, Store(root, include="all"))
         for root, rename in zip(roots, renames, strict=True):
-            store = Store(root, include="all")
+            store = Store(root, include="all")  # one at a time, as each holds its files open
             _define(writer, store)
             _merge_rows(writer, store, rename)
             for feature in store.features:
@@ -54,7 +55,7 @@ def _define(writer: Writer, store: Store) -> None:
             if store.has(name).any():
                 writer.define(feature, store.recipe(name))
                 for role in store.resources(name):
-                    writer.attach(name, role, store.resource(name, role), overwrite=False)
+                    writer.attach(name, role, store.resource_file(name, role), overwrite=False)
         except RecipeError as error:
             raise RecipeError(f"{store.path} cannot be merged. {error.message}") from None
 
@@ -116,13 +117,18 @@ def _first_known(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
 def _merge_values(writer: Writer, store: Store, feature: str, rename: Rename, progress: Progress) -> None:
     held, values = writer.stored(feature), store.array(feature)
     entries = store.provenance(feature).reset_index().to_dict("records")
-    for row in progress(np.flatnonzero(store.has(feature)).tolist()):
+    spec = store.feature(feature)
+
+    def copy(row: int) -> None:
         entry = entries[row]
         if (scan_id := rename(entry["scan_id"])) in held:
-            continue
+            return
         origin = {"input_sha256": entry["input_sha256"], "provenance": entry["provenance"]}
         if entry["file"] and (path := store.path / entry["file"]).is_symlink():
             writer.link(feature, scan_id, path, sha256=entry["sha256"], **origin)
         else:
-            require_intact(store.path, store.feature(feature), entry)
+            require_intact(store.path, spec, entry)
             writer.put(feature, scan_id, values[row], **origin)
+
+    rows = np.flatnonzero(store.has(feature)).tolist()
+    each(copy, rows, progress, 1 if spec.kind == "table" else DISK_THREADS)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import nibabel as nib
     from nilearn.surface import SurfaceImage
 
-    from featurestore.resources import Resource
+    from featurestore.resources import Resource, ResourceFile
 
 
 class Store:
@@ -211,12 +211,18 @@ class Store:
         """The feature's "mask", "template", "atlas", "mesh_left" or "mesh_right"."""
         from featurestore.resources import decode
 
+        return decode(*self.resource_file(feature, role))
+
+    def resource_file(self, feature: str, role: str) -> "ResourceFile":
+        """The same as a file's name and bytes."""
+        from featurestore.resources import ResourceFile
+
         names = self._snapshot.resources(self.feature(feature).name)
         if role not in names:
             raise UsageError(
                 f"The store has no {role} for '{feature}'.", suggest(role, names) if names else ""
             )
-        return decode(names[role], self._snapshot.content(names[role]))
+        return ResourceFile(names[role].rpartition("/")[2], self._snapshot.content(names[role]))
 
     def resources(self, feature: str) -> list[str]:
         """The roles of the resources that the store has for a feature."""

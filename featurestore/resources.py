@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
@@ -13,6 +13,13 @@ from featurestore.schema import Feature
 
 ROLES = ("mask", "template", "atlas", "mesh_left", "mesh_right")
 Resource = np.ndarray | nib.Nifti1Image | nib.GiftiImage
+
+
+class ResourceFile(NamedTuple):
+    """A resource as a store keeps it. It goes from store to store as it is, since encoding a mesh is slow."""
+
+    name: str
+    content: bytes
 
 
 def nifti(values: np.ndarray, grid: Grid) -> nib.Nifti1Image:
@@ -41,24 +48,23 @@ def on_grid(image: Any, feature: Feature) -> np.ndarray:
     return values
 
 
-def encode(feature: Feature, role: str, resource: Resource) -> tuple[str, bytes]:
-    """A resource's file name and bytes."""
+def encode(feature: Feature, role: str, resource: Resource) -> ResourceFile:
     if role not in ROLES:
         raise UsageError(f"'{role}' is not a kind of resource.", suggest(role, ROLES))
     if role.startswith("mesh") != isinstance(resource, nib.GiftiImage):
         raise UsageError("A mesh is given as a GIFTI image, and any other resource as NIfTI or an array.")
     if isinstance(resource, nib.GiftiImage):
-        return f"{role}.surf.gii", resource.to_bytes()
+        return ResourceFile(f"{role}.surf.gii", resource.to_bytes())
     if feature.kind != "table":
         resource = on_grid(resource, feature) > 0 if role == "mask" else on_grid(resource, feature)
         resource = nifti(resource, feature.grid) if feature.kind == "volume" else resource
     if role == "atlas" and feature.kind == "table":
         _check_atlas(feature, np.asarray(getattr(resource, "dataobj", resource)))
     if isinstance(resource, nib.Nifti1Image):
-        return f"{role}.nii.gz", gzip.compress(resource.to_bytes(), compresslevel=1, mtime=0)
+        return ResourceFile(f"{role}.nii.gz", gzip.compress(resource.to_bytes(), compresslevel=1, mtime=0))
     buffer = io.BytesIO()
     np.save(buffer, resource, allow_pickle=False)
-    return f"{role}.npy", buffer.getvalue()
+    return ResourceFile(f"{role}.npy", buffer.getvalue())
 
 
 def decode(name: str, content: bytes) -> Resource:

@@ -13,7 +13,10 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook
 
 from featurestore.errors import UsageError
@@ -31,10 +34,10 @@ _MISSING = {"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "<na>", "-", "--", "
 _MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 _SUMMARY_ROWS = {"total", "totals", "sum", "mean", "average", "median", "sd", "std"}
 
-_GROUPS = r"[1-9]\d{0,2}(?:[%s' \xa0\u202f]\d{3})+"
-_WITH_POINT = re.compile(rf"[+-]?(?:(?:\d+|{_GROUPS % ','})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
-_WITH_COMMA = re.compile(rf"[+-]?(?:\d+|{_GROUPS % '.'})(?:,\d+)?(?:[eE][+-]?\d+)?")
-_CODE = re.compile(r"0\d+|\d{16,}")  # As a number it would lose its zeros or its last digits.
+_GROUPS = r"[1-9]\d{0,2}(?:[%s' " "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}" r"]\d{3})+"
+_WITH_POINT = rf"[+-]?(?:(?:\d+|{_GROUPS % ','})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_WITH_COMMA = rf"[+-]?(?:\d+|{_GROUPS % '.'})(?:,\d+)?(?:[eE][+-]?\d+)?"
+_CODE = r"0\d+|\d{16,}"  # As a number it would lose its zeros or its last digits.
 
 Row = tuple[int, list[str]]
 
@@ -139,7 +142,7 @@ def _named_header(rows: list[Row], key: Sequence[str]) -> int | None:
     best, best_filled, fullest = None, 0, 0
     for i, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]):
         filled = sum(map(bool, cells))
-        is_data = 2 * fullest > filled and any(map(_WITH_POINT.fullmatch, cells))
+        is_data = 2 * fullest > filled and any(re.fullmatch(_WITH_POINT, cell) for cell in cells)
         if filled > best_filled and not is_data and any(c[:1].isalpha() and _bare(c) in names for c in cells):
             best, best_filled = i, filled
         fullest = max(fullest, filled)
@@ -186,49 +189,41 @@ def with_numbers(table: pd.DataFrame, keep: Collection[str] = ()) -> pd.DataFram
     `1,234` and `1.234` are read by the decimal mark that the rest of the column, or else of the table,
     shows. If nothing shows it, a point is a decimal mark and a comma is an error.
     """
-    cells = {name: table[name].tolist() for name in table.columns if name not in keep}
-    marks = {name: found for name, column in cells.items() if (found := _decimal_marks(column)) is not None}
-    everywhere = set().union(*marks.values())
-    typed = {name: _numbers(name, table.index, cells[name], marks[name] or everywhere) for name in marks}
+    names = [name for name in table.columns if name not in keep]
+    columns = [pa.array(table[name], pa.large_string(), from_pandas=True) for name in names]
+    cells = pc.replace_substring(pa.chunked_array(columns, pa.large_string()), "\N{MINUS SIGN}", "-")
+
+    def by_column(values: pa.ChunkedArray) -> np.ndarray:
+        return np.asarray(values.to_numpy()).reshape(len(names), len(table))
+
+    point, comma = by_column(_reading(cells, _WITH_POINT, ".")), by_column(_reading(cells, _WITH_COMMA, ","))
+    no_point, no_comma = np.isnan(point), np.isnan(comma)
+    words = (by_column(cells.is_valid()) & no_point & no_comma) | by_column(_matches(cells, _CODE))
+    numeric = ~words.any(axis=1)
+    # For each column, whether it proves a decimal point, and a decimal comma.
+    marks = np.column_stack([(no_comma & ~no_point).any(axis=1), (no_point & ~no_comma).any(axis=1)])
+    marks[~marks.any(axis=1)] = marks[numeric].any(axis=0)
+    points, commas = marks.T[:, :, None]
+    doubtful = numeric[:, None] & ~no_point & ~no_comma & (point != comma)
+    undecided = doubtful & (points == commas) & (points | by_column(_matches(cells, ".*,.*")))
+    for column, row in np.argwhere(undecided)[:1]:
+        name, line = names[column], table.index[row]
+        raise UsageError(
+            f"'{table[name].iloc[row]}' (column '{name}', line {line}) may have a decimal mark or a "
+            "thousands separator.",
+            "Save the numbers with decimal points and no thousands separators.",
+        )
+    values = np.where(no_point | (doubtful & commas), comma, point)
+    typed = {name: values[i] for i, name in enumerate(names) if numeric[i]}
     return pd.DataFrame({name: typed.get(name, table[name]) for name in table.columns}, index=table.index)
 
 
-def _decimal_marks(column: list[object]) -> set[str] | None:
-    """The decimal marks that a column's cells prove; None if it is not a column of numbers."""
-    marks = set()
-    for cell in {cell for cell in column if isinstance(cell, str)}:
-        cell = cell.replace("\N{MINUS SIGN}", "-")
-        point, comma = _WITH_POINT.fullmatch(cell), _WITH_COMMA.fullmatch(cell)
-        if not (point or comma) or _CODE.fullmatch(cell):
-            return None
-        if not (point and comma):
-            marks.add("." if point else ",")
-    return marks
+def _matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False)
 
 
-def _numbers(name: str, lines: pd.Index, column: list[object], marks: set[str]) -> pd.Series:
-    values = []
-    for line, cell in zip(lines, column, strict=True):
-        value = _number(cell, marks) if isinstance(cell, str) else cell
-        if value is None and cell is not None:
-            raise UsageError(
-                f"'{cell}' (column '{name}', line {line}) may have a decimal mark or a thousands separator.",
-                "Save the numbers with decimal points and no thousands separators.",
-            )
-        values.append(value)
-    return pd.Series(values, index=lines, dtype="float64")
-
-
-def _number(cell: str, marks: set[str]) -> float | None:
-    if "," not in marks and cell.replace(".", "", 1).isdecimal():
-        return float(cell)
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    readings = {
-        mark: float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
-        for mark, pattern in ((".", _WITH_POINT), (",", _WITH_COMMA))
-        if pattern.fullmatch(cell)
-    }
-    values = set(readings.values())
-    if len(values) > 1:
-        values = {readings[mark] for mark in marks or ([] if "," in cell else ["."])}
-    return values.pop() if len(values) == 1 else None
+def _reading(cells: pa.ChunkedArray, pattern: str, mark: str) -> pa.ChunkedArray:
+    """The cells as numbers with this decimal mark; null where they cannot be."""
+    fitting = pc.if_else(_matches(cells, pattern), cells, None)
+    digits = pc.replace_substring_regex(fitting, rf"^\+|[^\deE+\-{mark}]", "")
+    return pc.replace_substring(digits, ",", ".").cast(pa.float64())

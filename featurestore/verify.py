@@ -1,8 +1,7 @@
 """Checking every byte of a store against its checksums, and every table and array against its schema."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ import pyarrow as pa
 
 from featurestore import files, tables
 from featurestore.manifest import MANIFEST, DamagedStoreError, Location, locate, sealed
+from featurestore.progress import Progress, each
 from featurestore.schema import COHORT_TABLES, Feature
 from featurestore.snapshot import Lease, Snapshot, index_file, scaled_file, table_file
-
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
-_HASHING_THREADS = 4  # enough to keep a disk busy
 
 
 @dataclass
@@ -55,13 +52,10 @@ def verify(path: Location, progress: Progress = iter) -> Verdict:
         if feature.kind != "table" and index_file(name) in sound
         for entry in snapshot.table(index_file(name), ["file", "sha256"]).to_pylist()
     ]
-    with ThreadPoolExecutor(_HASHING_THREADS) as pool:
-        results = pool.map(lambda array: _array_problem(root, *array), arrays)
-        for (_, entry), problem in zip(progress(arrays), results, strict=True):
-            verdict.problems += [problem] if problem else []
-            verdict.checked += 1
-            verdict.linked += (root / entry["file"]).is_symlink()
-            verdict.unhashed += entry["sha256"] is None
+    verdict.problems += filter(None, each(lambda array: _array_problem(root, *array), arrays, progress))
+    verdict.checked += len(arrays)
+    verdict.linked = sum((root / entry["file"]).is_symlink() for _, entry in arrays)
+    verdict.unhashed = sum(entry["sha256"] is None for _, entry in arrays)
     return verdict
 
 
@@ -92,15 +86,17 @@ def _schema_problems(snapshot: Snapshot) -> Iterator[str]:
     indexes = {}
     for name, feature in snapshot.manifest.features.items():
         expected[index_file(name)] = tables.INDEX_SCHEMA.names
-        for file in [table_file(name)] * bool(feature.columns) + [scaled_file(name)] * bool(
-            feature.volume_columns
+        for file, columns in (
+            (table_file(name), feature.columns),
+            (scaled_file(name), feature.volume_columns),
         ):
-            expected[file], indexes[file] = ["scan_id", *feature.columns], index_file(name)
+            if columns:
+                expected[file], indexes[file] = ["scan_id", *feature.columns], index_file(name)
     ids: dict[str, pa.ChunkedArray] = {}
-    for file, columns in expected.items():
+    for file, first in expected.items():
         if file not in snapshot.manifest.files:
             yield f"The manifest does not list {file}."
-        elif (table := snapshot.table(file)).column_names[: len(columns)] != columns:
+        elif (table := snapshot.table(file)).column_names[: len(first)] != first:
             yield f"{file} does not have the columns that the format gives it."
         else:
             ids[file] = table["scan_id"].combine_chunks()

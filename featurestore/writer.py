@@ -23,7 +23,7 @@ from featurestore.snapshot import index_file, resource_folder, resources_in, sca
 from featurestore.transaction import Transaction, begin
 
 if TYPE_CHECKING:
-    from featurestore.resources import Resource
+    from featurestore.resources import Resource, ResourceFile
 
 
 class Writer:
@@ -170,15 +170,18 @@ class Writer:
         if feature in self._drafts:
             self._draft(feature).drop(scan_id)
 
-    def attach(self, feature: str, role: str, resource: "Resource", *, overwrite: bool = True) -> None:
+    def attach(
+        self, feature: str, role: str, resource: "Resource | ResourceFile", *, overwrite: bool = True
+    ) -> None:
         """Keep a feature's "mask", "template", "atlas", "mesh_left" or "mesh_right" in the store.
 
         An atlas numbers the feature's regions from 1: a NIfTI image, or a (2, vertices) array.
         Without `overwrite`, a resource that differs from the one already there is refused.
         """
-        from featurestore.resources import encode
+        from featurestore.resources import ResourceFile, encode
 
-        name, content = encode(self._draft(feature).feature, role, resource)
+        spec = self._draft(feature).feature
+        name, content = resource if isinstance(resource, ResourceFile) else encode(spec, role, resource)
         held = self._transaction.files.get(resource_folder(feature) + name)
         if not overwrite and held not in (None, hashlib.sha256(content).hexdigest()):
             raise RecipeError(f"The store's '{feature}' has another {role}.")

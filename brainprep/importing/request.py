@@ -11,7 +11,7 @@ from brainprep.cohort.participants import KEYS, join_rows, read_participants
 from brainprep.cohort.problems import Report, warn
 from featurestore import Writer
 from featurestore.errors import UsageError
-from featurestore.verify import Progress
+from featurestore.progress import Progress
 
 MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
 

@@ -9,13 +9,14 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from featurestore import files, resources
+from featurestore import files
 from featurestore.errors import UsageError
 from featurestore.manifest import Location
 from featurestore.openbhb import layout, participants, sheets
+from featurestore.progress import DISK_THREADS, Progress, each
 from featurestore.reader import Store
 from featurestore.schema import Feature
-from featurestore.verify import Progress, require_intact
+from featurestore.verify import require_intact
 
 _REGION_LISTS = {
     "vbm_roi": "cat12vbm_labels.txt",
@@ -79,16 +80,22 @@ def _write_values(
     ids = people["participant_id"]
     parts = people["split"].where(people["split"] == "train", "val")
     values, entries = store.array(feature.name), store.provenance(feature.name).to_dict("records")
-    for row in progress(np.flatnonzero(store.has(feature.name)).tolist()):
+    places = list(zip(parts, ids, strict=True))
+
+    def write(row: int) -> None:
         require_intact(store.path, feature, entries[row])
-        folder = root / parts.iloc[row] / "derivatives" / f"sub-{ids.iloc[row]}" / "ses-1"
+        part, participant = places[row]
+        folder = root / f"{part}/derivatives/sub-{participant}/ses-1"
         folder.mkdir(parents=True, exist_ok=True)
-        np.save(folder / layout.array_name(feature, ids.iloc[row]), np.ascontiguousarray(values[row][None]))
+        np.save(folder / layout.array_name(feature, participant), np.ascontiguousarray(values[row][None]))
+
+    held = np.flatnonzero(store.has(feature.name)).tolist()
+    each(write, held, progress, 1 if feature.kind == "table" else DISK_THREADS)
     if feature.kind == "table":
-        keys = ids.to_frame().assign(session=1)
+        keys = ids.astype("int64").to_frame().assign(session=1)
         table = pd.concat([keys, store.table(feature.name, tiv="raw")], axis="columns")
         for part, rows in table.groupby(parts):
-            sheets.write(rows, root / str(part) / "derivatives" / layout.table_name(feature))
+            sheets.write_numbers(rows, root / str(part) / "derivatives" / layout.table_name(feature))
 
 
 def _write_names(features: list[Feature], folder: Path) -> None:
@@ -114,7 +121,7 @@ def _write_resources(store: Store, feature: Feature, root: Path) -> list[str]:
     origins = store.provenance(name)[["input_sha256", "provenance"]][store.has(name)]
     files.write_text(own / "provenance.json", origins.to_json(orient="index", double_precision=15))
     for role in store.resources(name):
-        file, content = resources.encode(feature, role, store.resource(name, role))
+        file, content = store.resource_file(name, role)
         (own / file).write_bytes(content)
     if not layout.is_standard(feature):
         return [

@@ -4,6 +4,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ import pandas as pd
 from featurestore import files, resources
 from featurestore.errors import UsageError
 from featurestore.openbhb import layout, participants, sheets
+from featurestore.progress import DISK_THREADS, Progress, each
 from featurestore.schema import FEATURES, Feature
 from featurestore.tabular import with_numbers
-from featurestore.verify import Progress
 from featurestore.writer import Writer
 
 _PUBLISHED_RECIPES = {
@@ -80,29 +81,46 @@ class OpenBHBFolder:
         progress: Progress = iter,
     ) -> None:
         """Put every value that is there. Arrays are linked unless `copy` is set; tables are always copied."""
+        ids = scan_ids.to_dict()
         for feature in self.features:
             name = feature.name
-            arrays = {
-                key: path for key in scan_ids.index if (path := self._one(layout.array_name(feature, key)))
-            }
+            arrays = {key: path for key in ids if (path := self._one(layout.array_name(feature, key)))}
             rows = [*self._csv_rows(feature, scan_ids.index.difference([*arrays]))]
             if not arrays and not rows:
                 continue
             writer.define(feature, self._recipe(feature), replace=replace)
             origins = self._origins(name)
             for key, values, origin in rows:
-                writer.put(name, scan_ids[key], values, **origins.get(scan_ids[key], origin))
-            for key, path in progress([*arrays.items()]):
-                held = copy or feature.kind == "table"
-                values = _mapped(path)
-                sha256 = files.sha256(path) if checksums or held else None
-                origin = origins.get(scan_ids[key], self._origin(path, sha256))
-                if held:
-                    writer.put(name, scan_ids[key], values, **origin)
-                else:
-                    writer.link(name, scan_ids[key], path, sha256=sha256, **origin)
+                writer.put(name, ids[key], values, **origins.get(ids[key], origin))
+            is_table = feature.kind == "table"
+            take = partial(self._take, writer, name, origins, copy=copy or is_table, checksums=checksums)
+            each(
+                take,
+                [(ids[key], path) for key, path in arrays.items()],
+                progress,
+                1 if is_table else DISK_THREADS,
+            )
             for role, resource in self._resources(feature):
                 writer.attach(name, role, resource)
+
+    def _take(
+        self,
+        writer: Writer,
+        name: str,
+        origins: dict[str, Any],
+        array: tuple[str, Path],
+        *,
+        copy: bool,
+        checksums: bool,
+    ) -> None:
+        scan_id, path = array
+        values = _mapped(path)
+        sha256 = files.sha256(path) if checksums or copy else None
+        origin = origins.get(scan_id) or self._origin(path, sha256)
+        if copy:
+            writer.put(name, scan_id, values, **origin)
+        else:
+            writer.link(name, scan_id, path, sha256=sha256, **origin)
 
     def _description(self) -> dict[str, Any]:
         path = self.root / layout.DESCRIPTION
@@ -180,12 +198,14 @@ class OpenBHBFolder:
             for row in np.flatnonzero(keys.isin(wanted) & ~np.isnan(values).all(axis=1)):
                 yield keys.iloc[row], values[row], origin
 
-    def _resources(self, feature: Feature) -> Iterator[tuple[str, resources.Resource]]:
+    def _resources(
+        self, feature: Feature
+    ) -> Iterator[tuple[str, resources.Resource | resources.ResourceFile]]:
         name = feature.name
         if self._export:
             for path in sorted((self.root / layout.OWN_FOLDER / name).iterdir()):
                 if (role := path.name.split(".")[0]) in resources.ROLES:
-                    yield role, resources.decode(path.name, path.read_bytes())
+                    yield role, resources.ResourceFile(path.name, path.read_bytes())
         elif name in layout.TEMPLATES and (found := self._one(Path(layout.TEMPLATES[name]).name)):
             # Arrays carry no affine, and the challenge masks them with this file voxel for voxel.
             template = np.asarray(nib.Nifti1Image.from_filename(found).dataobj, np.float32).squeeze()

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from featurestore.errors import UsageError
 
@@ -17,6 +19,13 @@ def write(frame: pd.DataFrame, path: Path) -> None:
     guarded.to_csv(
         path, sep=_separator(path), index=False, header=header, na_rep=_MISSING, lineterminator="\n"
     )
+
+
+def write_numbers(frame: pd.DataFrame, path: Path) -> None:
+    """A CSV without text, many times faster than `write`. A missing value is an empty cell."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    pyarrow.csv.write_csv(table.rename_columns(_guard(frame.columns.to_series()).tolist()), path)
 
 
 def read(path: Path) -> pd.DataFrame:

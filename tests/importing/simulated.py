@@ -85,7 +85,7 @@ def regions_xml(names, person=1):
 
 
 def grey_map(path, template, seed=0, box=NEW_BOX, shift=0):
-    """The template's grey matter times smooth noise, in one of CAT12's boxes. `shift` is a bad registration."""
+    """The template's grey matter times smooth noise, in a box of CAT12's. `shift` is a bad registration."""
     affine, shape = box
     x, y, _ = ((np.array(OLD_BOX[1]) - shape) // 2).tolist()
     grey = np.roll(template, shift, axis=(1, 2))[x : x + shape[0], y : y + shape[1], : shape[2]]

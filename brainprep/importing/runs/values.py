@@ -1,7 +1,6 @@
 """Bringing a batch's features into the store, and its images to QC."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from featurestore import Feature, Writer
 from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
 from featurestore.manifest import Recipe
+from featurestore.progress import each
 from featurestore.resources import nifti
 from featurestore.schema import FEATURES, VBM_ROI_272, standard_feature
 
@@ -81,10 +81,7 @@ def put_maps_and_measure(batch: Batch, writer: Writer, measures: Measures, reque
         if stale and (failure := measures.measure(scan.scan_id, key, files, given)):
             request.report(Problem("warning", scan.scan_id, f"Its images cannot be drawn: {failure}"))
 
-    scans = batch.succeeded
-    with ThreadPoolExecutor(request.cores) as pool:
-        for _ in zip(request.progress(scans), pool.map(complete, scans), strict=True):
-            pass
+    each(complete, batch.succeeded, request.progress, request.cores)
 
 
 def _put_map(batch: Batch, scan: Scan, writer: Writer) -> np.ndarray | None:
