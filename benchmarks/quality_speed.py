@@ -96,6 +96,7 @@ def correlations(model: Path, root: Path, card: Scorecard) -> None:
         vectors = {
             name: pack(vector * (name != "fingerprint") + rng.standard_normal(len(vector), np.float32) * 15)
             for name, vector in like.items()
+            if name in measures["vectors"]
         }
         (folder := root / str(number)).mkdir(parents=True)
         np.savez(folder / VECTORS, allow_pickle=False, **vectors)

@@ -89,12 +89,15 @@ class Config(BaseModel):
     image_folder: Location | None = Field(None, description="Where `brainprep containers build` put them.")
     fs_license: Location | None = None
     container_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    isolate_network: bool = Field(True, description="The reference tools run with no network.")
     qc: QCConfig = QCConfig()
     experiments: Annotated[list[Experiment], BeforeValidator(_experiments)] = list(DEFAULT_EXPERIMENTS)
 
     @property
     def tools(self) -> Tools:
-        return Tools(self.images, self.image_folder, self.fs_license, self.container_args)
+        return Tools(
+            self.images, self.image_folder, self.fs_license, self.container_args, self.isolate_network
+        )
 
 
 def parse_config(settings: Mapping[str, Any], *, containers: bool = False) -> Config:

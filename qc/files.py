@@ -1,4 +1,4 @@
-"""The three files that hold one scan's measures."""
+"""The two files that hold one scan's measures. The pictures lie among the vectors, to spare file quotas."""
 
 import json
 from pathlib import Path
@@ -6,13 +6,19 @@ from typing import Any
 
 import numpy as np
 
-PICTURES, VECTORS, MEASURES = FILES = ("pictures.webp", "vectors.npz", "measures.json")
+VECTORS, MEASURES = FILES = ("vectors.npz", "measures.json")
+SHEET = "sheet"
 
 
 def read_measures(folder: Path) -> dict[str, Any] | None:
     """A scan's `metrics`, the names of its `pictures` and the checksums of its `vectors`, if it has them."""
     path = folder / MEASURES
     return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def read_sheet(folder: Path) -> bytes:
+    """A scan's pictures, as one WebP file."""
+    return read_vector(folder, SHEET).tobytes()
 
 
 def read_vector(folder: Path, name: str) -> np.ndarray:

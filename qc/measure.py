@@ -10,14 +10,14 @@ from PIL import Image
 
 from featurestore.files import atomic, write_text
 from qc import alignment, artefacts, pictures, vectors
-from qc.files import FILES, MEASURES, PICTURES, VECTORS, read_measures, read_vector
+from qc.files import FILES, MEASURES, SHEET, VECTORS, read_measures, read_sheet, read_vector
 from qc.image_quality import image_quality
 from qc.images import Hemisphere, ScanImages, Volume, load
 from qc.thickness_picture import thickness_row
 
 __all__ = ["FILES", "VERSION", "Hemisphere", "ScanImages", "join_measures", "measure_scan"]
 
-VERSION = 2  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
+VERSION = 3  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 
 
 class _Volumes:
@@ -45,7 +45,7 @@ def join_measures(parts: Sequence[Path], destination: Path) -> None:
     rows, packed, metrics = {}, {}, {}
     for part in parts:
         if measures := read_measures(part):
-            rows |= dict(zip(measures["pictures"], pictures.rows_of(part / PICTURES), strict=False))
+            rows |= dict(zip(measures["pictures"], pictures.rows_of(read_sheet(part)), strict=False))
             packed |= {name: read_vector(part, name) for name in measures["vectors"]}
             metrics |= measures["metrics"]
     _write(destination, rows, packed, metrics)
@@ -54,10 +54,9 @@ def join_measures(parts: Sequence[Path], destination: Path) -> None:
 def _write(
     destination: Path, rows: dict[str, Image.Image], packed: dict[str, np.ndarray], metrics: dict[str, float]
 ) -> None:
-    with atomic(destination / PICTURES) as partial:
-        partial.write_bytes(pictures.sheet(list(rows.values())))
+    sheet = np.frombuffer(pictures.sheet(list(rows.values())), np.uint8)
     with atomic(destination / VECTORS) as partial:
-        np.savez(partial, allow_pickle=False, **packed)
+        np.savez(partial, allow_pickle=False, **packed, **{SHEET: sheet})
     measures = {
         "version": VERSION,
         "metrics": {name: round(value, 5) for name, value in metrics.items() if np.isfinite(value)},

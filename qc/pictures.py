@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import cache
 from io import BytesIO
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -143,6 +142,6 @@ def sheet(rows: list[Image.Image]) -> bytes:
     return encoded.getvalue()
 
 
-def rows_of(sheet: Path) -> list[Image.Image]:
-    with Image.open(sheet, formats=[WEBP]) as page:
+def rows_of(sheet: bytes) -> list[Image.Image]:
+    with Image.open(BytesIO(sheet), formats=[WEBP]) as page:
         return [page.crop((0, top, page.width, top + TILE)) for top in range(0, page.height, TILE)]

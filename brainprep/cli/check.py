@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from brainprep.pipeline.streams import STREAMS, with_needed
+from brainprep.pipeline.streams import STREAMS
 
 app = typer.Typer()
 
@@ -20,6 +20,7 @@ def check(
         list[str] | None, typer.Option(help="Only this participant; repeatable.")
     ] = None,
     streams: Annotated[str, typer.Option(help="The streams to forecast.")] = ",".join(STREAMS),
+    engine: Annotated[str | None, typer.Option(help="The engine to forecast, as for `run`.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every scan and every problem.")] = False,
 ) -> None:
     """Say what would run, what is wrong and what it will cost. Reads headers only, and writes nothing."""
@@ -27,18 +28,22 @@ def check(
     from brainprep.cohort.forecast import forecast
     from brainprep.cohort.load import load_cohort
     from brainprep.cohort.survey import survey
+    from brainprep.config import parse_config
+    from brainprep.pipeline.engines import stage_of
 
-    chosen = with_needed(streams.split(","))
+    config = parse_config({"input": input, "output": "", "streams": streams, "engine": engine})
+    stages = {stream: stage_of(config.engine[stream], stream) for stream in config.streams}
+    engines = " and ".join(dict.fromkeys(config.engine[stream] for stream in stages))
     cohort = load_cohort(input, participants, participant_label or ())
     headers, found = survey(cohort.scans)
-    cost = forecast(headers, chosen, found.append)
+    cost = forecast(headers, stages, found.append)
     problems = dict.fromkeys([*cohort.problems, *found])
     sections = [
         [f"{scan.scan_id}\t{scan.path}" for scan in cohort.scans if everything],
         list(summary.cohort_lines(cohort.table)),
         list(summary.problem_lines(problems, None) if everything else summary.problem_lines(problems)),
         [f"{len(headers):,} of {summary.counted(len(cohort.scans), 'scan')} can be processed."],
-        [f"Forecast for {', '.join(chosen)} with the native engine, before training:", f"  {cost}"]
+        [f"Forecast for {', '.join(stages)} with the {engines} engine, before training:", f"  {cost}"]
         if headers
         else [],
     ]

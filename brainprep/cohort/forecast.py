@@ -1,12 +1,15 @@
 """What a run will cost, from the headers of its scans."""
 
-from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from brainprep.cohort.header import ScanHeader
 from brainprep.cohort.problems import Problem, Report
-from brainprep.pipeline.streams import STREAMS, memory_mb, too_coarse
+from brainprep.pipeline.contract import Stage
+from brainprep.pipeline.streams import too_coarse
+
+FILES_A_STREAM = 2  # its record and its array in the store, beside its derivatives
+FILES_A_SCAN = 4  # QC's measures and the report's page
 
 
 class Forecast(NamedTuple):
@@ -22,25 +25,19 @@ class Forecast(NamedTuple):
         return f"{hours} core-hours, {disk} in {self.files:,} files, and {memory}"
 
 
-def _streams_for(header: ScanHeader, streams: Sequence[str]) -> list[str]:
-    return list(takewhile(lambda name: not too_coarse(name, header.voxel_size), streams))
-
-
-def forecast(headers: Mapping[str, ScanHeader], streams: Sequence[str], report: Report) -> Forecast:
-    """The native engine's cost for `streams`, in running order. Skipped streams are reported."""
+def forecast(headers: Mapping[str, ScanHeader], stages: Mapping[str, Stage], report: Report) -> Forecast:
+    """The cost of these stages, by stream. Skipped streams are reported."""
     jobs = []
     for scan_id, header in headers.items():
-        runs = _streams_for(header, streams)
-        jobs += [(name, header.shape) for name in runs]
-        if skipped := streams[len(runs) :]:
-            message = (
-                f"It skips {', '.join(skipped)}: its voxels are over {STREAMS[skipped[0]].coarsest_mm:g} mm."
-            )
-            report(Problem("note", scan_id, message))
-    costs = [STREAMS[name] for name, _ in jobs]
+        for stream, stage in stages.items():
+            if too_coarse(stream, header.voxel_size, stage.coarsest_mm):
+                message = f"It skips {stream}: its voxels are over {stage.coarsest_mm:g} mm."
+                report(Problem("note", scan_id, message))
+            else:
+                jobs.append((stage, header.shape))
     return Forecast(
-        core_hours=sum(cost.core_seconds for cost in costs) / 3600,
-        gigabytes=sum(cost.megabytes for cost in costs) / 1000,
-        files=sum(cost.files for cost in costs),
-        job_memory_gb=max((memory_mb(name, shape) for name, shape in jobs), default=0) / 1000,
+        core_hours=sum(stage.cost.core_seconds for stage, _ in jobs) / 3600,
+        gigabytes=sum(stage.cost.megabytes for stage, _ in jobs) / 1000,
+        files=FILES_A_SCAN * len(headers) + sum(len(stage.files) + FILES_A_STREAM for stage, _ in jobs),
+        job_memory_gb=max((stage.cost.memory_for(shape) for stage, shape in jobs), default=0) / 1000,
     )

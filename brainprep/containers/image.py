@@ -47,6 +47,7 @@ class Image:
     name: str
     path: Path
     arguments: tuple[str, ...] = ()
+    isolate_network: bool = True  # some sites forbid it
 
     @property
     def digest(self) -> str:
@@ -59,17 +60,16 @@ class Image:
         binds: Iterable[Bind] = (),
         env: Mapping[str, str] | None = None,
         cwd: Path | str | None = None,
-        network: bool = False,
     ) -> list[str]:
         """What to put before a command to run it inside.
 
         The command sees only `binds` of the host's files and only `env` of its variables. Its home and its
-        /tmp are folders under `private`, which is made if need be. Apptainer itself prints only errors.
+        /tmp are folders under `private`, and it has no network. Apptainer itself prints only errors.
         """
         (private / "home").mkdir(parents=True, exist_ok=True)
         words = [runtime(), "--silent", "exec", "--contain", "--cleanenv", "--workdir", str(private)]
         words += ["--home", "/home/brainprep", "--no-mount", "cwd", "--pwd", str(cwd or "/tmp")]
-        words += [] if network else ["--net", "--network", "none"]
+        words += ["--net", "--network", "none"] if self.isolate_network else []
         words += [word for bind in binds for word in bind.words()]
         # Apptainer's --env splits values at commas and lets a shell expand them.
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
@@ -78,7 +78,7 @@ class Image:
     def run(
         self, command: Sequence[str], *, binds: Iterable[Bind] = (), env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
-        """Run a short command inside, with no network, and keep what it prints. The caller judges it."""
+        """Run a short command inside, and keep what it prints. The caller judges it."""
         with tempfile.TemporaryDirectory(prefix="brainprep-") as private:
             words = [*self.prefix(Path(private), binds=binds, env=env), *command]
             try:

@@ -24,6 +24,7 @@ class Tools:
     folder: Path | None = None
     fs_license: Path | None = None
     arguments: tuple[str, ...] = ()
+    isolate_network: bool = True
 
     def path(self, name: str) -> Path:
         sandbox = (self.folder or default_folder()) / name
@@ -36,7 +37,7 @@ class Tools:
                 f"The {name} image is not at {path}.",
                 f"Build it with `brainprep containers build {name}`, or name yours under `images:`.",
             )
-        return Image(name, path, self.arguments)
+        return Image(name, path, self.arguments, self.isolate_network)
 
     def licence(self) -> Path:
         """FreeSurfer's licence file, from the setting or else from FS_LICENSE."""

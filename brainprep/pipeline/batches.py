@@ -49,7 +49,7 @@ class Batch:
     def _stream(self, work: ScanWork, stream: str) -> bool:
         scan_id = work.scan.scan_id
         if not self._may_start(scan_id, stream):
-            work.keep(stream, work.abandoned(stream))
+            work.keep(stream, work.abandoned(stream, started=self.starts[scan_id, stream] > 0))
             return True
         with self._started(scan_id, stream):
             record = work.attempt(stream)

@@ -1,6 +1,7 @@
 """The native engine, as the workflow sees it."""
 
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,14 @@ from brainprep.native.recipes import CITATIONS, METHODS, RECIPES
 from brainprep.pipeline.contract import Cost, Job, Stage
 from brainprep.pipeline.layout import DERIVATIVES
 from brainprep.pipeline.records import Result
-from brainprep.pipeline.streams import STREAMS, before
+from brainprep.pipeline.streams import STREAMS
 
-SLOW_CORE = 6  # times the usual seconds, to reserve
+_COSTS = {
+    "quasiraw": Cost(core_seconds=8, megabytes=44, memory_mb=2000, minutes=1),
+    "vbm": Cost(core_seconds=9, megabytes=16, memory_mb=2000, minutes=1),
+    "surface": Cost(core_seconds=28, megabytes=40, memory_mb=1500, minutes=3),
+}
+_COARSEST_SURFACE_MM = 1.5
 
 
 def _run(stream: str, job: Job) -> Result:
@@ -28,19 +34,17 @@ def _resources(feature: str, _shared: Path) -> dict[str, Any]:
 
 
 def _stage(name: str) -> Stage:
-    stream = STREAMS[name]
-    minutes = round(SLOW_CORE * stream.core_seconds / 60)
     return Stage(
         run=partial(_run, name),
         recipe=lambda _tools: RECIPES[name],
-        files={role: DERIVATIVES[role] for role in stream.roles},
-        cost=Cost(stream.core_seconds, stream.megabytes, stream.memory_mb, max(minutes, 1)),
+        files={role: DERIVATIVES[role] for role in STREAMS[name].roles},
+        cost=_COSTS[name],
         methods=lambda _recipe: METHODS[name],
         citations=CITATIONS[name],
         resources=_resources,
-        needs=before(name),
+        needs=tuple(takewhile(lambda earlier: earlier != name, STREAMS)),
         libraries=("torch", "numpy", "scipy", "numba", "nibabel"),
-        coarsest_mm=stream.coarsest_mm,
+        coarsest_mm=_COARSEST_SURFACE_MM if name == "surface" else float("inf"),
     )
 
 

@@ -110,7 +110,7 @@ def container_arguments(plan: Plan) -> str:
 def check_inside(plan: Plan, arguments: str, *, local: bool) -> None:
     """Enter the brainprep image as Snakemake will. A cluster's GPUs cannot be seen from here."""
     image = brainprep_image(plan)
-    expected = [*_scan_paths(plan), *_other_inputs(plan), template_folder()]
+    expected = [*_scan_paths(plan), *_other_inputs(plan), *template_folder().iterdir()]
     sight = Sight(
         code=code_checksum(),
         readable=[path for path in expected if os.access(path, os.R_OK)],

@@ -59,13 +59,15 @@ class ScanWork:
             reason = str(error) if isinstance(error, BrainprepError) else f"{type(error).__name__}: {error}"
             return self._record(stream, status="failed", reason=reason, transient=_is_the_machine(error))
 
-    def abandoned(self, stream: str) -> Record:
+    def abandoned(self, stream: str, *, started: bool) -> Record:
         """The record of a scan whose jobs ended without writing one, so that the cohort goes on."""
         forget(self.setup, self.scan, stream)
-        reason = (
-            f"The {stream} job was killed each time, most likely for lack of memory or time. "
-            "The next run tries again."
+        cause = (
+            "was killed, most likely for lack of memory or time"
+            if started
+            else "never began: it was refused, cancelled or killed before it reached this scan"
         )
+        reason = f"The {stream} job {cause}. The next run tries again."
         return self._record(stream, status="failed", reason=reason, transient=True)
 
     def keep(self, stream: str, record: Record) -> None:

@@ -1,7 +1,6 @@
 """Write the folder of reports, touching only the files that change."""
 
-import filecmp
-import shutil
+import os
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from featurestore import Store
 from featurestore.files import atomic, write_text
 from qc.config import QCConfig
-from qc.files import PICTURES
+from qc.files import VECTORS, read_sheet
 from qc.report.cohort_page import cohort_content
 from qc.report.findings import Findings
 from qc.report.methods import methods_paragraph, references
@@ -48,7 +47,7 @@ def write_reports(
         _write_if_changed(page, pages.get_template("scan.html").render(content, pages=findings.pages))
         wanted.add(page)
         if content["pictures"]:
-            _copy_if_changed(folders[content["scan_id"]] / PICTURES, page.with_suffix(".webp"))
+            _copy_sheet(folders[content["scan_id"]], page.with_suffix(".webp"))
             wanted.add(page.with_suffix(".webp"))
     for path in destination.glob("scans/*"):
         if path.suffix in (".html", ".webp") and path not in wanted:
@@ -94,7 +93,12 @@ def _write_if_changed(path: Path, text: str) -> None:
         write_text(path, text)
 
 
-def _copy_if_changed(source: Path, copy: Path) -> None:
-    if not copy.exists() or not filecmp.cmp(source, copy):
+def _copy_sheet(folder: Path, copy: Path) -> None:
+    """The copy bears the time of its source, so an unchanged scan is not read again."""
+    source = (folder / VECTORS).stat()
+    if copy.exists() and copy.stat().st_mtime_ns == source.st_mtime_ns:
+        return
+    if not copy.exists() or copy.read_bytes() != read_sheet(folder):
         with atomic(copy) as partial:
-            shutil.copy2(source, partial)
+            partial.write_bytes(read_sheet(folder))
+    os.utime(copy, ns=(source.st_atime_ns, source.st_mtime_ns))

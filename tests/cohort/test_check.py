@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -8,7 +9,8 @@ from typer.testing import CliRunner
 from brainprep.cli.main import app
 from brainprep.cohort.problems import Problem
 from brainprep.cohort.summary import problem_lines
-from brainprep.pipeline.streams import STREAMS, Stream
+from brainprep.pipeline.contract import Cost
+from brainprep.pipeline.native_stages import STAGES
 
 
 @pytest.fixture
@@ -68,15 +70,16 @@ def test_input_with_no_usable_scan_exits_with_2(tree, check):
 
 
 def test_the_forecast_counts_only_what_will_run(head, save, tree, check, monkeypatch):
-    monkeypatch.setitem(STREAMS, "quasiraw", Stream((), (), 1800, 500, 3, 1000, 10))
-    monkeypatch.setitem(STREAMS, "vbm", Stream((), (), 7200, 200, 4, 2500, 2))
+    monkeypatch.setitem(STAGES, "quasiraw", replace(STAGES["quasiraw"], cost=Cost(1800, 500, 1000, 1)))
+    monkeypatch.setitem(STAGES, "vbm", replace(STAGES["vbm"], cost=Cost(7200, 200, 2500, 1), coarsest_mm=2))
     save("fine.nii", affine=head.affine @ np.diag([0.5, 0.5, 0.5000001, 1]))
     save("coarse.nii")
     tree("empty.nii")
     output = check("--streams", "vbm").output
-    assert "3 core-hours, 1.2 GB in 10 files, and 2.5 GB of memory a job" in output
+    assert "3 core-hours, 1.2 GB in 25 files, and 2.5 GB of memory a job" in output
     assert "note: sub-coarse\n    It skips vbm: its voxels are over 2 mm." in output
-    assert "1 core-hours, 1.0 GB in 6 files" in check("--streams", "quasiraw").output
+    assert "1 core-hours, 1.0 GB in 18 files" in check("--streams", "quasiraw").output
+    assert "for vbm with the reference engine" in check("--streams", "vbm", "--engine", "reference").output
 
 
 def test_all_shows_the_file_behind_each_id(save, check):

@@ -18,6 +18,10 @@ PLACES = {"input": "in", "output": "out"}
         ({"experiments": [{"name": "a", "explain": {"atlass": "x"}}]}, "Did you mean 'atlas'"),
         ({"experiments": [{"name": "a"}, {"name": "A"}]}, "two experiments"),
         ({"threads": 0}, "threads"),
+        ({"engine": "native,reference"}, "two engines"),
+        ({"engine": {"surfaces": "reference"}}, "Did you mean 'surface'"),
+        ({"images": {"freesurver": "x.sif"}}, "Did you mean 'freesurfer'"),
+        ({"device": "gpu"}, "cuda"),
     ],
 )
 def test_a_mistake_is_named(settings, hint):
@@ -28,6 +32,23 @@ def test_a_mistake_is_named(settings, hint):
 @pytest.mark.parametrize("streams", ["vbm", "VBM, quasi-raw", ["vbm", "quasiraw"]])
 def test_streams_bring_what_they_need(streams):
     assert parse_config(PLACES | {"streams": streams}).streams == ("quasiraw", "vbm")
+
+
+@pytest.mark.parametrize(
+    ("engine", "containers", "expected"),
+    [
+        (None, False, "native native native"),
+        (None, True, "reference reference reference"),
+        (" Native", True, "native native native"),
+        ("native, Surface = Reference", True, "native native reference"),
+        (["reference", "quasi-raw=native"], False, "native reference reference"),
+        ({"VBM": "native"}, True, "reference native reference"),
+    ],
+)
+def test_the_engine_of_each_stream(engine, containers, expected):
+    config = parse_config(PLACES | {"engine": engine}, containers=containers)
+    assert " ".join(config.engine.values()) == expected
+    assert parse_config(config.model_dump(mode="json"), containers=not containers) == config
 
 
 def test_a_file_saved_on_windows_is_read_and_ids_stay_as_typed(tmp_path):

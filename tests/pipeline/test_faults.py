@@ -19,6 +19,10 @@ def results(output):
     return digest(output), {path.name: path.read_bytes() for path in files}
 
 
+def is_alive(process):
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 def interrupt(study, seconds, how):
     """Signal the whole run, as a terminal or a dying machine would."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -52,6 +56,26 @@ def test_a_killed_job_is_a_row_and_is_tried_again(study):
     assert study.levels() == {"sub-b": 50}
     study.run()
     assert study.levels() == {"sub-a": 40, "sub-b": 50}
+
+
+def test_jobs_that_outlive_their_controller_are_ended_and_another_folders_are_not(study):
+    runs, jobs, env = [], {}, study.env | {"QUICK_ENGINE_HANGS": "sub-a"}
+    try:
+        for output in (study.folder / "other", study.output):
+            study.output = output
+            runs.append(run := subprocess.Popen(study.command("--participant-label", "a"), env=env))
+            while not study.calls():
+                assert run.poll() is None
+                time.sleep(0.1)
+            jobs[study.output] = psutil.Process(run.pid).children(recursive=True)[-1]
+        run.kill()
+        run.wait()
+        study.run("--participant-label", "a")
+        assert [is_alive(job) for job in jobs.values()] == [True, False]
+        assert study.levels() == {"sub-a": 40}
+    finally:
+        for process in (*runs, *filter(is_alive, jobs.values())):
+            process.kill()
 
 
 def test_a_full_disk_is_not_blamed_on_the_scan(study):

@@ -70,7 +70,6 @@ def test_too_few_labels_skip_training_and_a_second_run_does_nothing(output):
     assert "Nothing to be done" in snakemake(output.parent)
 
 
-@pytest.mark.xfail(strict=True, reason="the report's copy of the pictures is a 26th file")
 def test_a_scan_leaves_at_most_25_files(output):
     assert len([path for path in output.rglob("*aomic*") if path.is_file()]) + len(QC_FILES) <= 25
 

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +13,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from qc import alignment, artefacts
-from qc.files import read_measures
+from qc.files import read_measures, read_sheet
 from qc.image_quality import find_tissues, image_quality, noise_to_contrast
 from qc.images import Volume, load
 from qc.measure import FILES, Hemisphere, ScanImages, measure_scan
@@ -30,13 +31,13 @@ def volume(data):
 
 
 def picture_rows(folder):
-    sheet = np.asarray(Image.open(folder / "pictures.webp")).astype(int)
+    sheet = np.asarray(Image.open(io.BytesIO(read_sheet(folder)))).astype(int)
     return dict(
         zip(read_measures(folder)["pictures"], sheet.reshape(-1, TILE, *sheet.shape[1:]), strict=True)
     )
 
 
-def test_the_same_scan_gives_the_same_three_files(tmp_path, measured):
+def test_the_same_scan_gives_the_same_files(tmp_path, measured):
     measure_scan(results(head()), tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(FILES)
     for name in FILES:

@@ -1,8 +1,8 @@
 """A stand-in for the native engine's jobs, so that tests of the workflow take seconds.
 
 With this folder on PYTHONPATH, each job writes small real files whose values follow its input, and notes
-its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process, and
-QUICK_ENGINE_ADDS shifts the values, as another machine might.
+its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process, one in
+QUICK_ENGINE_HANGS never ends, and QUICK_ENGINE_ADDS shifts the values, as another machine might.
 """
 
 import contextlib
@@ -28,6 +28,8 @@ def _job(stream):
             print(stream, name, file=calls)
         if name == os.environ.get("QUICK_ENGINE_KILLS"):
             os.kill(os.getpid(), signal.SIGKILL)
+        if name == os.environ.get("QUICK_ENGINE_HANGS"):
+            signal.pause()
         scan = read_scan(source)
         level = int(scan.data.max()) + int(os.environ.get("QUICK_ENGINE_ADDS", 0))
         for role in STREAMS[stream].roles:

@@ -1,0 +1,233 @@
+"""Plans and jobs in this process, with engines that write a line of text."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from brainprep.config import parse_config
+from brainprep.pipeline import batches, engines
+from brainprep.pipeline.batches import Batch
+from brainprep.pipeline.plan import SCANS
+from brainprep.pipeline.records import Result, read_records
+from brainprep.pipeline.scheduling import LAST_ATTEMPT, MOST_SCANS_A_JOB, Request, make_batches
+from brainprep.pipeline.session import Session
+from featurestore.errors import ScanError, UsageError
+
+
+class Killed(BaseException):
+    """No handler for errors sees it, as none sees SIGKILL."""
+
+
+class Bench:
+    """`faults` holds, for a call such as "native vbm sub-a", what its next tries raise."""
+
+    def __init__(self, study):
+        self.study, self.calls, self.faults, self.jobs, self.tool_version = study, [], {}, [], "1"
+        self.stages = {
+            engine: {
+                name: self._quick(engine, name, stage) for name, stage in engines.stages_of(engine).items()
+            }
+            for engine in engines.ENGINES
+        }
+
+    def _quick(self, engine, stream, stage):
+        return replace(
+            stage,
+            run=partial(self._run, engine, stream),
+            recipe=lambda _tools: {"engine": engine, "version": self.tool_version},
+            prepare=lambda _tools, _shared: None,
+            images=(),
+            coarsest_mm=float("inf"),
+        )
+
+    def _run(self, engine, stream, job):
+        self.calls.append(call := f"{engine} {stream} {job.source.name.split('_')[0]}")
+        self.jobs.append((job.work, job.work.exists()))
+        job.work.mkdir(parents=True, exist_ok=True)
+        if self.faults.get(call):
+            raise self.faults[call].pop()
+        stage = self.stages[engine][stream]
+        for need in stage.needs:
+            assert job.earlier[need].notes == [engine]
+            assert {job.path(role).read_text() for role in self.stages[engine][need].required} == {engine}
+        for role in stage.required:
+            job.path(role).parent.mkdir(parents=True, exist_ok=True)
+            job.path(role).write_text(engine)
+        return Result(notes=[engine])
+
+    def session(self, **settings):
+        places = {"input": self.study.input, "output": self.study.output, "scans_per_job": 5}
+        session = Session(parse_config(places | settings))
+        session.plan.batches = make_batches(session.plan, 1, None)
+        return session
+
+    def run(self, **settings):
+        """As Snakemake would. Returns each scan's records, and the engines' calls."""
+        session, self.calls = self.session(**settings), []
+        session.start()
+        plan = session.plan
+        apart = [stream for stream in plan.config.streams if stream not in plan.steps_of(SCANS)]
+        jobs = [(stream, scan_id) for stream in apart for scan_id in plan.scan_jobs[stream]]
+        for rule, name in [*jobs, *((SCANS, name) for name in plan.batches)]:
+            assert any(self._attempt(plan, rule, name, n) for n in range(1, LAST_ATTEMPT + 1))
+        return {i: read_records(plan.layout, scan) for i, scan in plan.scans.items()}, self.calls
+
+    @staticmethod
+    def _attempt(plan, rule, name, attempt):
+        try:
+            return Batch(plan, rule, name, attempt, threads=1).run()
+        except Killed:
+            return False
+
+
+@pytest.fixture
+def bench(study, monkeypatch):
+    bench = Bench(study)
+    monkeypatch.setattr(engines, "stages_of", bench.stages.__getitem__)
+    monkeypatch.setattr(batches, "measure", lambda _layout, _scan: None)
+    with mock.patch.dict(os.environ):
+        yield bench
+
+
+def statuses(records):
+    return " ".join(record.status for record in records.values())
+
+
+def of(scan, calls):
+    return [call.removesuffix(f" {scan}") for call in calls if call.endswith(scan)]
+
+
+def test_a_killed_job_resumes_in_mid_scan_after_the_scans_that_did_no_harm(bench):
+    bench.faults["native vbm sub-a"] = [Killed()]
+    records, calls = bench.run()
+    assert of("sub-a", calls) == ["native quasiraw", "native vbm", "native vbm", "native surface"]
+    assert calls[2] == "native quasiraw sub-b"
+    assert statuses(records["sub-a"]) == statuses(records["sub-b"]) == "ok ok ok"
+
+
+def test_a_scan_that_always_kills_its_job_is_a_row_until_the_next_run(bench):
+    bench.faults["native vbm sub-a"] = [Killed(), Killed()]
+    records, _ = bench.run()
+    assert (statuses(records["sub-a"]), statuses(records["sub-b"])) == ("ok failed failed", "ok ok ok")
+    assert "lack of memory" in records["sub-a"]["surface"].reason
+    assert bench.run()[1] == ["native vbm sub-a", "native surface sub-a"]
+
+
+def test_the_last_attempt_ends_well_however_many_scans_kill_the_job(bench):
+    for name in "cde":
+        bench.study.add(name, 60)
+    bench.faults = {f"native quasiraw sub-{name}": [Killed()] * 9 for name in "abcd"}
+    records, _ = bench.run()
+    assert {statuses(found) for found in records.values()} == {"failed failed failed"}
+    assert "killed, most likely" in records["sub-c"]["quasiraw"].reason
+    assert "never began" in records["sub-e"]["quasiraw"].reason
+
+
+def test_the_machines_faults_are_tried_again_and_a_scans_are_not(bench):
+    bench.faults = {"native vbm sub-a": [MemoryError()], "native vbm sub-b": [ScanError("No brain.")]}
+    records, _ = bench.run()
+    assert (statuses(records["sub-a"]), statuses(records["sub-b"])) == ("ok ok ok", "ok failed failed")
+    assert bench.run()[1] == []
+    assert bench.run(retry_failed=True)[1] == ["native vbm sub-b", "native surface sub-b"]
+
+
+def test_a_lasting_fault_of_the_machine_is_named(bench):
+    bench.faults["native quasiraw sub-a"] = [OSError(28, "No space left on device")] * 2
+    record = bench.run()[0]["sub-a"]["quasiraw"]
+    assert "No space left" in record.reason and record.transient
+
+
+def test_reference_streams_stand_alone(bench):
+    assert of("sub-a", bench.run(engine="reference", streams="surface")[1]) == ["reference surface"]
+    bench.faults["reference quasiraw sub-a"] = [ScanError("No brain.")]
+    assert statuses(bench.run(engine="reference")[0]["sub-a"]) == "failed ok ok"
+    assert bench.run(engine="reference", retry_failed=True)[1] == ["reference quasiraw sub-a"]
+
+
+@pytest.mark.parametrize("reference", ["quasiraw", "vbm", "surface", "quasiraw vbm", "quasiraw surface"])
+def test_engines_mix_without_touching_each_others_files(bench, reference):
+    engine = dict.fromkeys(reference.split(), "reference")
+    records, calls = bench.run(engine=engine)
+    assert statuses(records["sub-a"]) == "ok ok ok" and len(set(calls)) == len(calls)
+    plan = bench.session(engine=engine).plan
+    scan = plan.scans["sub-a"]
+    expected = {
+        plan.layout.derivative(scan, role, plan.stage(stream).files): record.engine
+        for stream, record in records["sub-a"].items()
+        for role in plan.stage(stream).required
+    }
+    found = (path for path in plan.layout.anat(scan).iterdir() if path.suffix != ".json")
+    assert {path: path.read_text() for path in found} == expected
+    assert bench.run(engine=engine)[1] == []
+
+
+def test_another_engine_redoes_its_stream_alone_and_leaves_no_stale_file(bench):
+    bench.run()
+    with pytest.raises(UsageError, match="engine"):
+        bench.run(engine="quasiraw=reference")
+    assert of("sub-a", bench.run(engine="quasiraw=reference", change_recipe=True)[1]) == [
+        "reference quasiraw"
+    ]
+    (only,) = bench.study.output.glob("sub-a/anat/*quasiraw_T1w*")
+    assert only.read_text() == "reference"
+
+
+def test_work_outlives_a_kill_but_not_a_result_or_another_input(bench):
+    only = {"engine": "reference", "streams": "surface", "participant_label": "a"}
+    bench.faults["reference surface sub-a"] = [Killed()] * 3
+    bench.run(**only)
+    bench.study.add("a", 70)
+    bench.run(**only)
+    assert [resumed for _, resumed in bench.jobs] == [False, True, False, True]
+    assert not any(folder.exists() for folder, _ in bench.jobs)
+
+
+def test_a_result_that_a_survivor_made_from_an_older_input_is_redone(bench):
+    bench.run(streams="quasiraw")
+    record = next(bench.study.output.glob("sub-a/anat/*.json"))
+    stale = record.read_bytes()
+    bench.study.add("a", 70)
+    session, bench.calls = bench.session(streams="quasiraw"), []
+    session.start()
+    record.write_bytes(stale)
+    assert Batch(session.plan, SCANS, "sub-a", 1, threads=1).run()
+    assert bench.calls == ["native quasiraw sub-a"]
+
+
+def test_requests_follow_the_header_the_attempt_and_the_device(bench):
+    small = Request(bench.session().plan, SCANS)
+    assert (
+        small.memory_mb("sub-a", 2)
+        == 2 * small.memory_mb("sub-a", 1)
+        > small.memory_mb("sub-a", LAST_ATTEMPT)
+    )
+    assert small.minutes("sub-a", 2) == 2 * small.minutes("sub-a", 1)
+    assert (small.threads(None), small.threads(4), small.threads(64), small.gpus(1)) == (1, 2, 4, 0)
+    fine = nib.Nifti1Image(np.ones((400, 400, 300), np.uint8), np.diag([0.5, 0.5, 0.5, 1]))
+    fine.to_filename(bench.study.input / "sub-c_T1w.nii")
+    request = Request(bench.session(device="CUDA").plan, SCANS)
+    assert request.memory_mb("sub-a", 1) > small.memory_mb("sub-a", 1) + 1500
+    assert (request.gpus(1), request.gpus(LAST_ATTEMPT)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("scans", "cores", "nodes", "size"),
+    [
+        (15, 2, None, 1),
+        (160, 2, None, 10),
+        (90, 64, 100, 1),
+        (1000, 64, 100, 10),
+        (10**4, 64, 100, MOST_SCANS_A_JOB),
+    ],
+)
+def test_short_jobs_are_grouped_without_idling_a_core(bench, scans, cores, nodes, size):
+    plan = bench.session(scans_per_job=None).plan
+    plan.scan_jobs["measure"] = ids = [f"sub-{n}" for n in range(scans)]
+    found = make_batches(plan, cores, nodes)
+    assert max(map(len, found.values())) == size
+    assert [scan_id for batch in found.values() for scan_id in batch] == ids
