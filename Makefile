@@ -6,7 +6,7 @@ BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed s
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
 	"quality damage build/benchmarks/quality-damage"
 
-.PHONY: demo test test-full lint benchmarks lock
+.PHONY: demo test test-full test-cluster lint benchmarks lock
 
 demo: .venv/.product demo/input/dataset_description.json
 	$(BIN)/brainprep run demo/input demo/output
@@ -16,10 +16,14 @@ demo/input/dataset_description.json: | .venv/.product
 	$(BIN)/brainprep simulate demo/input
 
 test: .venv/.dev
-	$(BIN)/pytest -m "not full"
+	$(BIN)/pytest -m "not full and not cluster"
 
 test-full: .venv/.dev
 	$(BIN)/pytest
+
+# Needs `.ci/cluster up`.
+test-cluster: .venv/.dev
+	$(BIN)/pytest -m cluster tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
