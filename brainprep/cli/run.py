@@ -72,7 +72,7 @@ def status(output: Annotated[Path, typer.Argument(help="The OUTPUT of a run.")])
 
     found = read_status(output)
     typer.echo("\n".join(found.lines()))
-    if found.failures:
+    if found.failures and not found.imported:
         typer.echo("A replaced file is processed by the next run; --retry-failed tries the same files again.")
 
 

@@ -21,6 +21,7 @@ class Status:
     failures: dict[str, str] = field(default_factory=dict)  # by scan, the first reason
     skips: Counter[str] = field(default_factory=Counter)  # by reason
     unfinished: list[str] = field(default_factory=list)  # cohort steps
+    imported: bool = False
 
     def lines(self, most: int | None = None) -> Iterator[str]:
         for stream, count in self.counts.items():
@@ -39,9 +40,26 @@ class Status:
 
 def read_status(output: Path) -> Status:
     if not Layout(output).plan.exists():
+        if Layout(output).store.exists():
+            return _status_of_import(output)
         raise UsageError(f"No run has started in {output}.", "Give the OUTPUT of `brainprep run`.")
     saved = Plan.load(output)
     return status_of(saved.model_copy(update={"config": saved.config.model_copy(update={"output": output})}))
+
+
+def _status_of_import(output: Path) -> Status:
+    """An import has no records, but its store says what became of each scan."""
+    from featurestore import Store
+
+    status, store = Status(imported=True), Store(output, include="all")
+    scans = store.scans
+    for column in list(scans.filter(regex="^status_")) or ["status"]:
+        status.counts[column.partition("_")[2] or "scans"].update(scans[column].dropna())
+    status.failures = scans.loc[scans["status"] == "failed", "reason"].to_dict()
+    failed = store.decisions.reindex(columns=["scan_id", "stream", "status", "reason"])
+    for scan_id, stream, _, reason in failed[failed["status"] == "failed"].to_numpy()[::-1]:
+        status.failures[scan_id] = f"{stream}: {reason}"
+    return status
 
 
 def status_of(plan: Plan) -> Status:

@@ -90,7 +90,7 @@ def _number(value: object) -> object:
 
 def _write_if_changed(path: Path, text: str) -> None:
     if not path.exists() or path.read_bytes() != text.encode():
-        write_text(path, text)
+        write_text(path, text, durable=False)
 
 
 def _copy_sheet(folder: Path, copy: Path) -> None:
