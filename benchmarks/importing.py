@@ -15,9 +15,11 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from benchmarks.harness import Cost, Scorecard, cost_of, real_data
-from featurestore import Store
+from featurestore import FEATURES, Store, Writer
 
 TOOLS = ("freesurfer", "cat12")
 STEM = "IXI170-Guys-0843-T1"
@@ -60,7 +62,8 @@ def imports(folder: Path, count: int) -> dict[str, Cost]:
 
 def commands(folder: Path) -> dict[str, Cost]:
     out = folder / "out"
-    Store(out).table("desikan_roi").rename_axis("participant_id").to_csv(folder / "regions.csv")
+    regions = Store(out).table("desikan_roi").rename_axis("participant_id").reset_index()
+    pyarrow.csv.write_csv(pa.Table.from_pandas(regions), folder / "regions.csv")
     return {
         "verify": brainprep("verify", out),
         "export": brainprep("export", out, folder / "export"),
@@ -73,8 +76,19 @@ def commands(folder: Path) -> dict[str, Cost]:
     }
 
 
+def add_maps(out: Path) -> None:
+    """One simulated map, which every scan links to."""
+    path = out.parent / "map.npy"
+    np.save(path, np.ones(FEATURES["vbm"].shape, np.float32))
+    with Writer(out / "store") as writer:
+        writer.define("vbm", {"engine": "simulated"})
+        for scan_id in writer.scans.index:
+            writer.link("vbm", scan_id, path, sha256=None, input_sha256=None)
+
+
 def functions(out: Path) -> dict[str, float]:
-    """Seconds for each public call on tables. `benchmarks.store` has those on arrays."""
+    """Seconds for each public call. `benchmarks.store` compares the reading of arrays with peers."""
+    add_maps(out)
     store = Store(out)
     calls: dict[str, Callable[[], object]] = {
         "Store": lambda: Store(out),
@@ -85,6 +99,8 @@ def functions(out: Path) -> dict[str, float]:
         "provenance": lambda: store.provenance("desikan_roi"),
         "table": lambda: store.table("destrieux_roi"),
         "matrix": lambda: store.matrix("destrieux_roi"),
+        "array, and one scan of it": lambda: store.array("vbm")[0],
+        "image": lambda: store.image("vbm", name(1)),
         "a pass over dataset": lambda: list(Store(out, features="vbm_roi").dataset("vbm_roi", "age")),
     }
     seconds = {}
@@ -95,7 +111,7 @@ def functions(out: Path) -> dict[str, float]:
     return seconds
 
 
-def with_images(card: Scorecard, folder: Path, count: int = 20) -> None:
+def with_images(card: Scorecard, folder: Path, count: int = 10) -> None:
     """What images add to each run. CAT12's real warped label map, cut to grey matter, stands in for mwp1."""
     write_runs(folder, range(count), "aomic-0001")
     mri = real_data() / "cat12" / STEM / "mri"

@@ -42,7 +42,9 @@ def measure_scan(images: ScanImages, destination: Path) -> None:
 
 def join_measures(parts: Sequence[Path], destination: Path) -> None:
     """Make one folder of those that `measure_scan` wrote for different images of one scan."""
-    rows, packed, metrics = {}, {}, {}
+    rows: dict[str, Image.Image] = {}
+    packed: dict[str, np.ndarray] = {}
+    metrics: dict[str, float] = {}
     for part in parts:
         if measures := read_measures(part):
             rows |= dict(zip(measures["pictures"], pictures.rows_of(read_sheet(part)), strict=False))

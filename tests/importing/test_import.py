@@ -39,6 +39,8 @@ def test_subjects_reach_the_store_qc_and_the_report(brainprep, source, out, tmp_
     assert "euler is -238" in scans.loc["sub-02", "reason"]
     assert areas["sub-02"] == area(2, "rh", 3) and np.isnan(areas["sub-03"])
     assert np.isnan(scans.loc["sub-04", "tiv"]) and np.isnan(store.qc.loc["sub-04", "euler"])
+    listed = brainprep("status", out)[1].splitlines()
+    assert listed == ["surface   4 done, 1 failed", "Failed: sub-03: surface: recon-all failed."]
     index = (out / "reports/index.html").read_text()
     assert "3 of 5 scans passed" in index and "version 7.4.1, made beforehand" in index
     assert "Fix Topology" in (out / "reports/scans/sub-03.html").read_text()

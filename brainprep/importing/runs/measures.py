@@ -1,7 +1,8 @@
 """QC's pictures and vectors of each run. They are kept as they are made, so a stopped import resumes."""
 
 import shutil
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from brainprep.importing.runs import images
+from brainprep.importing.runs.entries import Entries
 from brainprep.importing.runs.signatures import signature
-from brainprep.importing.runs.tools import TOOLS
+from brainprep.importing.runs.tools import Tool
 from brainprep.pipeline.layout import Layout
 from featurestore.files import write_text
 from qc import measure
-from qc.files import MEASURES
+from qc.files import MEASURES, read_measures
 
 _KEY = "made-from"  # the signature of what a folder's measures were made from
+_LOADING = threading.Lock()  # or every thread would load the template at first
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,19 @@ class Measures:
     def is_current(self, scan_id: str, key: str) -> bool:
         return _key_in(self.folder(scan_id)) == key
 
-    def forget(self, scan_id: str) -> None:
-        shutil.rmtree(self.folder(scan_id), ignore_errors=True)
+    def was_drawn(self, scan_id: str) -> bool:
+        found = read_measures(self.folder(scan_id))
+        return bool(found and {"scan", "warped"}.intersection(found["pictures"]))
 
     def measure(self, scan_id: str, key: str, files: dict[str, Path], given: dict[str, Any]) -> str | None:
         """Returns why the `files` cannot be drawn, if so. The `given` images are measured all the same."""
-        self.forget(scan_id)
         folder, failure = self.folder(scan_id), None
+        shutil.rmtree(folder, ignore_errors=True)
         if scan_id in self.xhemi:
             given = given | {"xhemi": self.xhemi[scan_id]()}
         if "vbm" in given or "warped" in files:
-            given = given | {"vbm_template": images.grey_matter_template()}
+            with _LOADING:
+                given = given | {"vbm_template": images.grey_matter_template()}
         if files:
             try:
                 measure.measure_scan(measure.ScanImages(**given, **images.read_images(files)), folder)
@@ -59,17 +64,21 @@ class Measures:
         return failure
 
 
-def folders_of(layout: Layout, scan_ids: Iterable[str]) -> dict[str, Path]:
+def folders_of(layout: Layout, entries: dict[Tool, Entries]) -> dict[str, Path]:
     """For each scan that has measures, the folder with those of both tools."""
+    found: dict[str, list[Path]] = {}
+    for tool, runs in entries.items():
+        for scan_id, entry in runs.items():
+            part = layout.measures(scan_id) / tool.stream
+            if not entry.reason and (part / MEASURES).exists():
+                found.setdefault(scan_id, []).append(part)
     folders = {}
-    for scan_id in scan_ids:
+    for scan_id, parts in found.items():
         whole = layout.measures(scan_id)
-        parts = [whole / tool.stream for tool in TOOLS if (whole / tool.stream / MEASURES).exists()]
         if parts[1:] and _key_in(whole) != (key := signature(part / MEASURES for part in parts)):
             measure.join_measures(parts, whole)
             write_text(whole / _KEY, key)
-        if parts:
-            folders[scan_id] = whole if parts[1:] else parts[0]
+        folders[scan_id] = whole if parts[1:] else parts[0]
     return folders
 
 

@@ -1,5 +1,6 @@
 """What the user is told of an import of runs: on the command line, and in QC's report."""
 
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -65,15 +66,18 @@ def write_report(
         "xhemi" in store.features
     )
     text = " ".join(methods)
-    index = write_reports(
-        store,
-        layout.reports,
-        folders=folders,
-        records={scan_id: _record(scan_id, entries) for scan_id in store.scans.index},
-        config=config,
-        methods=methods,
-        citations=[one for tool in entries for one in CITATIONS[tool.stream] if f"({one.split()[0]}" in text],
-    )
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # `tell` has named each absent TIV
+        index = write_reports(
+            store,
+            layout.reports,
+            folders=folders,
+            records={scan_id: _record(scan_id, entries) for scan_id in store.scans.index},
+            config=config,
+            methods=methods,
+            citations=[
+                one for tool in entries for one in CITATIONS[tool.stream] if f"({one.split()[0]}" in text
+            ],
+        )
     passed = int(store.scans["qc_pass"].sum())
     report(Problem("note", None, f"{passed:,} of {counted(len(store), 'scan')} passed QC: see {index}"))
 

@@ -22,7 +22,7 @@ from brainprep.importing.runs.tools import CAT12, FREESURFER, TOOLS, Tool
 from brainprep.pipeline.layout import Layout
 from brainprep.settings import read_settings
 from featurestore import Store, Writer
-from featurestore.errors import UsageError
+from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import write_text
 from qc.cohort import assess_cohort
 from qc.config import QCConfig
@@ -44,7 +44,7 @@ def import_runs(request: Request, store: Path) -> None:
         people = _with_table(people, request)
         for batch in batches:
             _write(batch, writer, config, layout, request)
-        folders = folders_of(layout, people.index)
+        folders = folders_of(layout, entries)
         _judge(people, entries, folders, writer, config.qc, layout)
         outcome.tell(batches, writer.scans, request.report)
     for batch in batches:
@@ -54,7 +54,10 @@ def import_runs(request: Request, store: Path) -> None:
     write_text(_thresholds_file(layout), config.qc.model_dump_json(exclude_defaults=True))
     if request.xhemi:
         xhemi.tidy(layout)
-    outcome.write_report(layout, entries, folders, config.qc, request.report)
+    try:
+        outcome.write_report(layout, entries, folders, config.qc, request.report)
+    except OSError as error:
+        raise BrainprepError(f"The store is up to date, but the report is not: {error}.") from error
 
 
 def _signature_file(layout: Layout, tool: Tool) -> Path:
@@ -126,9 +129,6 @@ def _write(batch: Batch, writer: Writer, config: Config, layout: Layout, request
             computed = xhemi.put_xhemi(batch, writer, config.tools, layout, request)
             loaders |= {scan_id: partial(np.load, path) for scan_id, path in computed.items()}
     measures = Measures(layout, batch.tool.stream, loaders)
-    for scan_id in batch.scans:
-        if batch.entries[scan_id].reason:
-            measures.forget(scan_id)
     values.put_maps_and_measure(batch, writer, measures, request)
     values.settle(batch, writer)
 

@@ -68,9 +68,8 @@ def put_maps_and_measure(batch: Batch, writer: Writer, measures: Measures, reque
 
     def complete(scan: Scan) -> None:
         fresh = scan.scan_id in batch.fresh
-        files = images.image_files(batch.tool, scan.path) if request.pictures else {}
-        if not (fresh or request.pictures):
-            return
+        draw = request.pictures or (not fresh and measures.was_drawn(scan.scan_id))
+        files = images.image_files(batch.tool, scan.path) if draw else {}
         key = measures.key(files, batch.signatures[scan.scan_id], scan.scan_id)
         stale = not measures.is_current(scan.scan_id, key)
         given: dict[str, Any] = {}

@@ -75,7 +75,7 @@ def pooled(recipes: Iterable[Mapping[str, Any]]) -> Recipe:
 
 
 def _listed(recipes: list[Mapping[str, Any]]) -> dict[str, Any]:
-    merged = {}
+    merged: dict[str, Any] = {}
     for key in {key for recipe in recipes for key in recipe}:
         values = [recipe[key] for recipe in recipes if key in recipe]
         if isinstance(values[0], Mapping):

@@ -79,7 +79,7 @@ def tidy(layout: Layout) -> None:
 
 
 def _refuse_another_image(writer: Writer, version: str, request: Request) -> None:
-    used = {r.get("xhemi_version", r["version"]) for r in values.recipes_of(writer, FEATURE).values()}
+    used = {str(r.get("xhemi_version", r["version"])) for r in values.recipes_of(writer, FEATURE).values()}
     if used and version not in used and not request.pool_versions:
         raise UsageError(
             f"FreeSurfer {' and '.join(sorted(used))} made the store's xhemi; this image holds {version}.",

@@ -104,8 +104,7 @@ def read_run(files: Files) -> Run:
             _logged_error(files.log) or f"CAT12 has not finished: there is no {files.report.name}."
         )
     report = _parse(files.report)
-    if (error := report.find("error")) is not None:
-        lines = [line.strip() for line in error.itertext() if line.strip()]
+    if lines := [line for error in report.iterfind("error") for line in error.itertext() if line.strip()]:
         raise ScanError(f"CAT12 failed: {' '.join(' '.join(lines[:2]).split())}")
     tiv = _number(report, "subjectmeasures/vol_TIV")  # subjectratings/vol_TIV is a mark
     marks = {name: _number(report, f"qualityratings/{tag}") for name, tag in _MARKS.items()}
