@@ -64,8 +64,7 @@ class Stage:
     cost: Cost
     methods: Callable[[Recipe], str]
     citations: Sequence[str]
-    # From a feature's name and `shared`, what `Writer.attach` takes by role. QC compares each scan with the
-    # "template" of quasiraw and of vbm. It runs where no image is at hand.
+    # From a feature's name and `shared`, what `Writer.attach` takes by role. No image is at hand then.
     resources: Callable[[str, Path], Mapping[str, Any]]
     optional: frozenset[str] = frozenset()
     needs: tuple[str, ...] = ()  # earlier streams, by this same engine

@@ -11,6 +11,7 @@ from brainprep.pipeline import gifti
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.records import Record, read_records
+from brainprep.templates.resources import resources_of
 from featurestore.errors import ScanError
 from qc.files import read_measures
 from qc.measure import VERSION, Hemisphere, ScanImages, measure_scan
@@ -34,8 +35,8 @@ def measure(layout: Layout, scan: Scan) -> None:
     images = ScanImages(
         raw=_raw(scan),
         to_template=np.array(to_template) if to_template else None,
-        quasiraw_template=_template(layout, "quasiraw", done),
-        vbm_template=_template(layout, "vbm", done),
+        quasiraw_template=_template("quasiraw", done),
+        vbm_template=_template("vbm", done),
         surfaces={side: _hemisphere(paths, side) for side in "LR"} if paths.keys() >= _SURFACES else None,
         xhemi=np.load(paths["xhemi"]) if "xhemi" in paths else None,
         **{role: nib.load(paths[role]) for role in _IMAGES if role in paths},  # type: ignore[arg-type]
@@ -43,11 +44,9 @@ def measure(layout: Layout, scan: Scan) -> None:
     measure_scan(images, layout.measures(scan.scan_id))
 
 
-def _template(layout: Layout, stream: str, done: dict[str, Record]) -> nib.Nifti1Image | None:
-    if stream not in done:
-        return None
-    shared = layout.shared(stream, done[stream].recipe)
-    return stage_of(done[stream].engine, stream).resources(stream, shared).get("template")
+def _template(stream: str, done: dict[str, Record]) -> nib.Nifti1Image | None:
+    """The one on which QC's thresholds were set, whatever the engine: with FSL's, sound scans would fail."""
+    return resources_of(stream)["template"] if stream in done else None
 
 
 def _hemisphere(paths: dict[str, Path], side: str) -> Hemisphere:
