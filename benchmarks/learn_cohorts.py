@@ -5,6 +5,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 
 from featurestore import Feature, Writer
 from featurestore.grids import VBM_GRID, Grid
@@ -12,8 +13,18 @@ from featurestore.grids import VBM_GRID, Grid
 PLANTED = "left-front-top"
 
 
-def planted_store(output: Path, scans: int, shape: tuple[int, ...], feature: str = "vbm") -> Path:
-    """A textured ball with noise, one eighth of which thins with age. `atlas.nii.gz` names the eighths."""
+def _field(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    field = gaussian_filter(rng.standard_normal(shape), np.array(shape) / 12, mode="wrap")
+    return np.asarray(field / field.std())
+
+
+def planted_store(
+    output: Path, scans: int, shape: tuple[int, ...], feature: str = "vbm", *, variation: float = 0
+) -> Path:
+    """A textured ball with noise, one eighth of which thins with age. `atlas.nii.gz` names the eighths.
+
+    With `variation`, each person and each site also scales the ball by a smooth field of that SD.
+    """
     rng = np.random.default_rng(0)
     grid = Grid(shape, VBM_GRID.affine @ np.diag([*[VBM_GRID.shape[0] / shape[0]] * 3, 1]))
     x, y, z = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij")
@@ -32,10 +43,13 @@ def planted_store(output: Path, scans: int, shape: tuple[int, ...], feature: str
     table = table.assign(
         participant_id=table.index, site=np.resize([*"ABC"], scans), status="ok", simulated=True
     )
+    of_site = {site: _field(rng, shape) for site in "ABC"} if variation else {}
     with Writer(output / "store") as writer:
         writer.define(Feature.volume(feature, grid, "GM"), {"engine": "simulated"})
-        for scan_id, age, tiv in zip(table.index, table["age"], table["tiv"], strict=True):
+        for scan_id, age, tiv, site in table[["age", "tiv", "site"]].itertuples():
             thinning = 1 - (eighths == names.index(PLANTED) + 1) * (age - 20) / 120
+            if variation:
+                thinning = thinning * (1 + variation * (_field(rng, shape) + of_site[site]))
             volume = anatomy * thinning + 0.05 * ball * rng.standard_normal(shape, np.float32)
             writer.put(feature, scan_id, (volume * tiv / 1500).astype(np.float32), input_sha256="")
         writer.set_scans(table)

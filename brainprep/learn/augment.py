@@ -1,12 +1,13 @@
-"""The ten augmentations of Dufumier (2022), table 2.5, on whole batches and on their device.
+"""The augmentations of Dufumier (2022), table 2.5, with cutout and shifts, on the device of the batch.
 
-Each takes volumes of shape (scans, 1, x, y, z) and their voxel size, and draws anew for each scan. The
-table's sizes are in voxels of 1.5 mm; here they are in millimetres.
+Each takes volumes of shape (scans, 1, x, y, z) and their voxel size, draws anew for each scan, and may
+overwrite its input. The table's sizes are in voxels of 1.5 mm; here they are in millimetres.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import ModuleType
 
 import torch
 from torch import Tensor, fft
@@ -16,6 +17,7 @@ from brainprep.learn.resample import FWHM_PER_SIGMA
 
 AXES = (2, 3, 4)
 BLUR_FWHM_MM = (0.35, 3.5)
+BLUR_SIGMAS = 4  # where the kernel ends, as in SciPy
 NOISE_SD = (0.1, 1.0)  # in standard deviations of the scan, as for the z-scored scans of the table
 CROP_SHARE = 0.7
 SHIFT_MM = 15.0
@@ -29,6 +31,8 @@ BIAS_ORDER = 3
 SWAPS = 20
 SWAP_MM = 22.5
 CUTOUT_SHARE = 0.25
+_CACHED_VALUES = 2**20
+_LARGE_VALUES = 2**14
 PAD_MM = 6.0  # the brain stays whole on the VBM grid
 
 
@@ -44,35 +48,63 @@ def _along(values: Tensor, axis: int) -> Tensor:
     return values.view(len(values), 1, *(-1 if other == axis else 1 for other in AXES))
 
 
+def _compiled(x: Tensor) -> ModuleType | None:
+    """The compiled steps, where they are worth the second that numba takes to load."""
+    if x.device.type != "cpu" or x.dtype != torch.float32 or x[0].numel() < _LARGE_VALUES:
+        return None
+    from brainprep.learn import large_volumes
+
+    return large_volumes
+
+
 def flip(x: Tensor, _: float) -> Tensor:
-    for axis in AXES:
-        x = torch.where(_each(_uniform(x, 0, 1) < 0.5), x.flip(axis), x)
+    drawn = _uniform(x, 0, 1, 3) < 0.5
+    if compiled := _compiled(x):
+        return compiled.flip(x, drawn)
+    for axis, chosen in zip(AXES, drawn.T, strict=True):
+        x = torch.where(_each(chosen), x.flip(axis), x)
     return x
+
+
+def _separably(x: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Multiply each axis by its matrices (scans, length, length). No step has to transpose the volumes."""
+    if compiled := _compiled(x):
+        return compiled.separably(x, matrices)
+    first, second, third = matrices
+    along_x = first @ x.view(len(x), x.shape[2], -1)
+    along_y = second[:, None] @ along_x.view(len(x), *x.shape[2:])
+    return (along_y.flatten(1, 2) @ third.mT).view(x.shape)
+
+
+def _offsets(x: Tensor, places: Tensor) -> Tensor:
+    """From each voxel of an axis to each of as many `places` along it."""
+    return places[..., None] - torch.arange(places.shape[-1], device=x.device)
 
 
 def blur(x: Tensor, voxel_mm: float) -> Tensor:
     sigma = _uniform(x, *BLUR_FWHM_MM, 1, 1) / FWHM_PER_SIGMA / voxel_mm
-    for _ in AXES:
-        index = torch.arange(x.shape[2], device=x.device)
-        weights = torch.softmax(-(((index - index[:, None]) / sigma) ** 2) / 2, dim=2)
-        x = torch.einsum("bcijk,bni->bcjkn", x, weights)
-    return x
+    distances = [_offsets(x, torch.arange(length, device=x.device)).abs() / sigma for length in x.shape[2:]]
+    logits = [torch.where(d < BLUR_SIGMAS, -d.square() / 2, -math.inf) for d in distances]
+    return _separably(x, [values.softmax(2) for values in logits])
 
 
 def noise(x: Tensor, _: float) -> Tensor:
-    sd = _uniform(x, *NOISE_SD) * x.flatten(1).std(1)
-    return x + torch.randn_like(x) * sd.view(-1, *[1] * (x.ndim - 1))
-
-
-def _resampled(x: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
-    """`grid_sample` works in coordinates from -1 to 1, with the last axis first."""
-    grid = functional.affine_grid(torch.cat([matrix, shift[..., None]], 2), list(x.shape), align_corners=True)
-    return functional.grid_sample(x, grid, padding_mode="border", align_corners=True)
+    flat = x.flatten(1)
+    variance = torch.linalg.vecdot(flat, flat) / flat.shape[1] - flat.mean(1).square()  # `std` is far slower
+    sd = _uniform(x, *NOISE_SD) * variance.clamp(min=0).sqrt()
+    if compiled := _compiled(x):
+        return compiled.add_noise(x, sd)
+    return x.addcmul_(torch.randn_like(x), sd.view(-1, *[1] * (x.ndim - 1)))
 
 
 def crop(x: Tensor, _: float) -> Tensor:
-    matrix = CROP_SHARE * torch.eye(3, device=x.device).expand(len(x), 3, 3)
-    return _resampled(x, matrix, _uniform(x, CROP_SHARE - 1, 1 - CROP_SHARE, 3))
+    """Stretch a box to the whole volume, by linear interpolation."""
+    places = [
+        (length - 1)
+        * (_uniform(x, 0, 1 - CROP_SHARE, 1) + torch.linspace(0, CROP_SHARE, length, device=x.device))
+        for length in x.shape[2:]
+    ]
+    return _separably(x, [(1 - _offsets(x, along).abs()).clamp(min=0) for along in places])
 
 
 def affine(x: Tensor, voxel_mm: float, degrees: float = AFFINE_DEGREES) -> Tensor:
@@ -81,7 +113,11 @@ def affine(x: Tensor, voxel_mm: float, degrees: float = AFFINE_DEGREES) -> Tenso
         functional.normalize(torch.randn(len(x), 3, device=x.device)) * _uniform(x, 0, degrees, 1).deg2rad()
     )
     rotation = torch.linalg.matrix_exp(torch.linalg.cross(turn[:, None], torch.eye(3, device=x.device)[None]))
-    return _resampled(x, rotation * half_mm / half_mm[:, None], _uniform(x, -SHIFT_MM, SHIFT_MM, 3) / half_mm)
+    # `grid_sample` works in coordinates from -1 to 1, with the last axis first.
+    moved = _uniform(x, -SHIFT_MM, SHIFT_MM, 3) / half_mm
+    matrix = torch.cat([rotation * half_mm / half_mm[:, None], moved[..., None]], 2)
+    grid = functional.affine_grid(matrix, list(x.shape), align_corners=True)
+    return functional.grid_sample(x, grid, padding_mode="border", align_corners=True)
 
 
 def _phase_axes(x: Tensor) -> list[tuple[int, Tensor]]:
@@ -164,7 +200,6 @@ def cutout(x: Tensor, _: float, share: float = CUTOUT_SHARE) -> Tensor:
     """Set a box to 0, with `share` of each side. Of a table or a mesh, that share of the values anywhere."""
     if x.ndim < 5:
         return x * (torch.rand_like(x) >= share)
-    x = x.clone()
     for scan in x:
         scan[0][random_box(x.shape[2:], share)] = 0
     return x
@@ -188,15 +223,29 @@ AUGMENTATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
 
 @torch.no_grad()
 def augment(
-    x: Tensor, names: Sequence[str], voxel_mm: float, probability: float, cutout_share: float = CUTOUT_SHARE
+    x: Tensor,
+    names: Sequence[str],
+    voxel_mm: float,
+    probability: float,
+    cutout_share: float = CUTOUT_SHARE,
+    views: int = 1,
 ) -> Tensor:
-    """Apply each named augmentation, in order, to each scan with `probability`."""
+    """Apply each named augmentation, in order, to each scan with `probability`; `x` is left as it is.
+
+    The result holds that many `views` of the batch, one after another.
+    """
     functions = AUGMENTATIONS | {"cutout": partial(cutout, share=cutout_share)}
+    result = torch.cat([x] * views) if names or views > 1 else x
+    # On a CPU, a few scans at a time stay in the cache, and a large one needs no copy to be picked out.
+    together = max(1, _CACHED_VALUES // x[0].numel()) if x.device.type == "cpu" else len(result)
     with torch.autocast(x.device.type, enabled=False):
-        for name in names:
-            chosen = _uniform(x, 0, 1) < probability
-            if chosen.all():
-                x = functions[name](x, voxel_mm)
-            elif chosen.any():
-                x = x.index_put((chosen,), functions[name](x[chosen], voxel_mm))
-    return x
+        for place in result.split(together):
+            part = place
+            for name in names:
+                chosen = _uniform(part, 0, 1) < probability
+                if chosen.all():
+                    part = functions[name](part, voxel_mm).contiguous()
+                elif chosen.any():
+                    part[chosen] = functions[name](part[chosen], voxel_mm)
+            place.copy_(part)
+    return result

@@ -34,6 +34,7 @@ def declared(config: Path | None, options: Settings, output: Path | None = None)
 def resolved(entries: list[Settings | Experiment], output: Path | None = None) -> list[Experiment]:
     """Validate experiments that may start from each other, or from models in `output`, and order them."""
     named = {str(entry.get("name")): entry for entry in entries if isinstance(entry, dict)}
+    _refuse_cycles({name: [str(entry.get("init"))] for name, entry in named.items() if entry.get("init")})
     experiments = [
         entry if isinstance(entry, Experiment) else validated(_inherited(entry, named, output))
         for entry in entries
@@ -42,11 +43,16 @@ def resolved(entries: list[Settings | Experiment], output: Path | None = None) -
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"There are two experiments named '{twice[0]}'.")
     known = {experiment.name: experiment for experiment in experiments}
-    try:
-        TopologicalSorter({name: experiment.needs for name, experiment in known.items()}).prepare()
-    except CycleError as error:
-        raise UsageError(f"These experiments need each other: {' -> '.join(error.args[1])}.") from None
+    _refuse_cycles({name: experiment.needs for name, experiment in known.items()})
     return with_needs(list(known), experiments)
+
+
+def _refuse_cycles(needs: dict[str, list[str]]) -> None:
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        circle = " -> ".join(error.args[1])
+        raise UsageError(f"These experiments need each other: {circle}.", "Give one another name.") from None
 
 
 def with_needs(names: list[str], experiments: list[Experiment]) -> list[Experiment]:
@@ -122,12 +128,7 @@ def _inherited(entry: Settings, named: dict[str, Settings], output: Path | None)
     if not isinstance(reference, str) or (set(_INHERITED) <= set(entry) and not linear):
         return entry
     if reference in named:
-        others = {name: other for name, other in named.items() if other is not entry}
-        if reference not in others:
-            raise UsageError(
-                f"The experiment '{reference}' cannot start from itself.", "Give it another name."
-            )
-        source = validated(_inherited(named[reference], others, output)).model_dump()
+        source = validated(_inherited(named[reference], named, output)).model_dump()
     else:
         source = _saved(reference, output, list(named))["experiment"]
         if ":" in source["model"] and ":" not in str(entry.get("model")):

@@ -34,7 +34,7 @@ class NetworkFit:
         self.read = self.preparation.reader(study.data)
 
     def fit(self, checkpoint: Path) -> tuple[Fitted, History]:
-        network, study, experiment = self._network(self.weights), self.study, self.experiment
+        network, study, experiment = self.network(self.weights), self.study, self.experiment
         fitted = Fitted(self.preparation, network)
 
         def train(objective: nn.Module, read: Reader, validation: np.ndarray) -> History:
@@ -54,7 +54,7 @@ class NetworkFit:
 
     def random(self) -> Fitted:
         """The network as it would start from scratch, with its normalisation measured on training scans."""
-        network = self._network(None)
+        network = self.network()
         rows = np.random.default_rng(self.seed).permutation(self.train)[:STATISTICS_SCANS]
         parts = np.array_split(rows, max(1, len(rows) // self.experiment.training.batch_size))
         inputs = (torch.from_numpy(self.read(part)).to(network.machine.device) for part in parts)
@@ -62,7 +62,8 @@ class NetworkFit:
         network.module.eval()
         return Fitted(self.preparation, network)
 
-    def _network(self, weights: dict[str, np.ndarray] | None) -> Network:
+    def network(self, weights: dict[str, np.ndarray] | None = None) -> Network:
+        """A new one, whose encoder has `weights` or else those that the run's seed draws."""
         study, y = self.study, self.study.y[self.train]
         torch.manual_seed(self.seed)
         known = y[np.isfinite(y)]

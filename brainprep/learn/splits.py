@@ -185,11 +185,10 @@ def _hold_out_people(
         return
     test = rows[population.divide(rows, [split.test, 1 - split.test], split.seed) == 0]
     if not unseen[test].all():
-        test, wanted = rows[unseen[rows]], len(test)
-        if len(test) > wanted:
-            test = test[
-                population.divide(test, [wanted / len(test), 1 - wanted / len(test)], split.seed) == 0
-            ]
+        wanted, test = len(set(population.people[test])), rows[unseen[rows]]
+        if (available := len(set(population.people[test]))) > wanted:
+            shares = [wanted / available, 1 - wanted / available]
+            test = test[population.divide(test, shares, split.seed) == 0]
     roles[test] = "internal"
     if split.scheme == "holdout-kfold" and len(rows := np.flatnonzero(roles == "train")):
         roles[rows[population.folds(rows, split.folds, split.seed + 1) == fold]] = "validation"

@@ -15,7 +15,7 @@ from brainprep.learn.transfer.inheritance import Inheritance
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, canonical
 
-ALGORITHM_VERSION = 1  # raise it when the same experiment would give other numbers, so that runs are redone
+ALGORITHM_VERSION = 2  # raise it when the same experiment would give other numbers, so that runs are redone
 USUAL_COVARIATES = ("age", "sex", "diagnosis")
 FEWEST_IN_CLASS = 4
 FEWEST_TO_FIT = 4

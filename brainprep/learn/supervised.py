@@ -158,7 +158,7 @@ def misfit(target: Target, outputs: Tensor, y: Tensor) -> Tensor:
     return functional.l1_loss(outputs[:, 0], y)
 
 
-def augmenter(study: Study) -> Callable[[Tensor], Tensor]:
+def augmenter(study: Study) -> Callable[..., Tensor]:
     """The experiment's augmentations, as a function of a batch."""
     settings, grid = study.experiment.training, study.data.grid
     return partial(

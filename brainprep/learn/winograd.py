@@ -148,9 +148,14 @@ class _Convolution(torch.autograd.Function):
         return dx.permute(0, 4, 1, 2, 3), dweight, None
 
 
-def convolve(x: Tensor, weight: Tensor, padding: int) -> Tensor:
-    """`conv3d(x, weight, padding=padding)`, for channels that are multiples of `LANES`."""
+def match_threads() -> None:
+    """Give numba as many threads as torch has."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     torch.set_num_threads(threads)  # starting numba's pool resets OpenMP's count
+
+
+def convolve(x: Tensor, weight: Tensor, padding: int) -> Tensor:
+    """`conv3d(x, weight, padding=padding)`, for channels that are multiples of `LANES`."""
+    match_threads()
     return _Convolution.apply(x, weight, padding)

@@ -18,14 +18,14 @@ _PROJECTION_HIDDEN = 512
 
 @dataclass(frozen=True)
 class Context:
-    """`augment` makes one view of each input. `alike` is the kernel between rows of the cohort, if any."""
+    """`augment` makes `views` of a batch. `alike` is the kernel between rows of the cohort, if any."""
 
     settings: Objective
     encoder: nn.Module
     shape: Shape
     width: int
     machine: Machine
-    augment: Callable[[Tensor], Tensor]
+    augment: Callable[..., Tensor]
     alike: Callable[[Tensor], Tensor] | None = None
 
 
@@ -49,7 +49,7 @@ class Pretext(nn.Module):
 
     def views(self, inputs: Tensor, count: int = 2) -> Tensor:
         """All views of the batch, one view after another."""
-        return self.context.augment(inputs.repeat(count, *[1] * (inputs.ndim - 1)))
+        return self.context.augment(inputs, views=count)
 
     def points(self, vectors: Tensor, count: int = 2) -> Tensor:
         """From the vectors of `views` to the unit vectors (views, scans, values) of all processes."""

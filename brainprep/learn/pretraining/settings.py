@@ -60,7 +60,7 @@ class Objective(Section):
     debias: NonNegativeFloat = 0
     bias: str | None = None
     divergence: Literal["kl", "jeffreys", "mean"] = "kl"
-    moments: Literal["anchor", "batch"] = "anchor"
+    moments: Literal["anchor", "batch"] = "batch"
     supervised: NonNegativeFloat = 0
     momentum: float = Field(default=0.99, ge=0, le=1)
     queue: PositiveInt = 1024

@@ -41,7 +41,7 @@ def embed(
     data, run = Data(output, source.experiment), source.runs[0]
     data.require_scans()
     name = feature or "embedding_" + re.sub(r"[^a-z0-9]", "_", source.experiment.name.lower())[:54]
-    Feature.table(name, [])  # a name that the store refuses is better found before the work
+    Feature.table(name, [name])  # a name that the store refuses is better found before the work
     if name in data.store.features and data.store.recipe(name).get("engine") != EMBEDDING_ENGINE:
         raise UsageError(f"The store's '{name}' is not an embedding.", "Choose another name with --feature.")
     values = features_of(source, run, data, module)
