@@ -84,7 +84,7 @@ def _vbm(found: Outputs, native: Outputs) -> Iterator[Check]:
 def _surface(found: Outputs, native: Outputs) -> Iterator[Check]:
     for kind in ("white", "pial"):
         apart = max(_distance(found.path(f"{kind}_{side}"), native.path(f"{kind}_{side}")) for side in "LR")
-        yield Check(f"{kind.capitalize()} surfaces, mm apart", apart, most=1.2)
+        yield Check(f"{kind.capitalize()} surfaces, mm apart", apart, most=1)
     table, native_table = (
         np.array(each.result.tables["desikan_roi"], float).reshape(len(CHANNEL_UNITS), -1)
         for each in (found, native)

@@ -18,8 +18,7 @@ from brainprep.reference.workbench import INSIDE
 from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID
 
-# `bet -R` computes with dc, and without it silently becomes plain BET.
-_FSL_PROGRAMS = ("fslreorient2std", "robustfov", "bet", "flirt", "dc")
+_FSL_PROGRAMS = ("fslreorient2std", "robustfov", "bet", "flirt")
 _FREESURFER_PROGRAMS = ("recon-all", "surfreg", "xhemireg", "mris_apply_reg", "mri_convert", "bc")
 _SYMMETRIC_FILES = ("lh.reg.template.tif", "surf/lh.sphere.reg", "surf/lh.inflated", "label/lh.aparc.annot")
 OLDEST_CAT12 = (12, 8)  # older ones have other batch fields, another template and another atlas

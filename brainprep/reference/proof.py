@@ -9,7 +9,8 @@ from typing import Any
 
 from brainprep.cohort.find import find_scans
 from brainprep.config import parse_config
-from brainprep.pipeline.engines import NATIVE, REFERENCE
+from brainprep.containers import Tools
+from brainprep.pipeline.engines import ENGINES, NATIVE, REFERENCE
 from brainprep.pipeline.launch import SOME_FAILED
 from brainprep.pipeline.plan import Plan
 from brainprep.pipeline.records import Record, read_record
@@ -18,8 +19,15 @@ from brainprep.reference.stages import STAGES
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import write_text
 
-# Settings of a cohort's run that have no place in a run of one scan.
-_COHORT_SETTINGS = {"participants": None, "participant_label": [], "experiments": []}
+SETTINGS = "proof-settings.json"
+# These replace what a user has set for a cohort. In a proof's own folder, nothing is too dear to redo.
+_ONE_SCAN = {
+    "participants": None,
+    "participant_label": [],
+    "experiments": [],
+    "retry_failed": True,
+    "change_recipe": True,
+}
 
 
 def prove(scan: Path, folder: Path, settings: Mapping[str, Any], arguments: Sequence[str]) -> bool:
@@ -30,11 +38,12 @@ def prove(scan: Path, folder: Path, settings: Mapping[str, Any], arguments: Sequ
         raise UsageError(
             f"{scan} holds {count:,} scans.", "Name one: an adult's head with 1 mm voxels is best."
         )
-    settings = {**settings, **_COHORT_SETTINGS, "input": scan, "output": folder, "retry_failed": True}
-    config = parse_config({**settings, "engine": REFERENCE})
-    for name in (name for stream in config.streams for name in STAGES[stream].images):
-        config.tools.image(name)  # an absent one is refused before the native run
-    saved = folder / "settings.json"
+    saved = folder / SETTINGS
+    if not saved.exists() and any((folder / engine).exists() for engine in ENGINES):
+        raise UsageError(f"{folder} holds results that are not a proof's.", "Name a new folder.")
+    config = parse_config({**settings, **_ONE_SCAN, "input": scan, "output": folder, "engine": REFERENCE})
+    for stream in config.streams:
+        _forget_other_images(folder / REFERENCE, stream, config.tools)
     write_text(saved, config.model_dump_json(indent=1) + "\n")
 
     native = _run(scan, folder, saved, NATIVE, [])
@@ -44,10 +53,10 @@ def prove(scan: Path, folder: Path, settings: Mapping[str, Any], arguments: Sequ
                 f"This scan cannot prove the {stream} stream. {record.reason}",
                 "Choose another scan, or leave the stream out with --streams.",
             )
-    return verdict(_run(scan, folder, saved, REFERENCE, arguments), native)
+    return _verdict(_run(scan, folder, saved, REFERENCE, arguments), native)
 
 
-def verdict(reference: Plan, native: Plan) -> bool:
+def _verdict(reference: Plan, native: Plan) -> bool:
     wrong = [stream for stream in reference.config.streams if not _judge(reference, native, stream)]
     if wrong:
         print(f"\nNOT PROVEN: {', '.join(wrong)}. Do not run a cohort until you know why.")
@@ -55,6 +64,14 @@ def verdict(reference: Plan, native: Plan) -> bool:
         print(f"\nPROVEN on this scan: {', '.join(reference.config.streams)}.")
     print(f"Look at the pictures in {reference.layout.reports / 'index.html'}")
     return not wrong
+
+
+def _forget_other_images(output: Path, stream: str, tools: Tools) -> None:
+    """A run keeps the results of another build of the same version, but they prove nothing of this one."""
+    digests = {f"{name}_image": tools.image(name).digest for name in STAGES[stream].images}
+    for path in output.glob(f"sub-*/**/*_desc-{stream}_status.json"):
+        if not digests.items() <= Record.model_validate_json(path.read_bytes()).software.items():
+            path.unlink()
 
 
 def _run(scan: Path, folder: Path, settings: Path, engine: str, arguments: Sequence[str]) -> Plan:

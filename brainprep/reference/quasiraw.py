@@ -91,7 +91,8 @@ def _keep_all(bench: Workbench, n4_bench: Workbench) -> None:
     mask = ndimage.binary_fill_holes(brain > 0).astype(np.uint8)
     _require_brain(mask, affine)
     volumes.save(mask, affine, bench.folder / "brain_mask.nii")
-    correct_bias(n4_bench, "upright.nii", "corrected.nii", "brain_mask.nii")
+    volumes.save(brain, affine, bench.folder / "head.nii")  # ITK demands the very same header as the mask's
+    correct_bias(n4_bench, "head.nii", "corrected.nii", "brain_mask.nii")
     shutil.copyfile(bench.folder / "corrected.nii", bench.folder / "brain.nii")
 
 

@@ -1,4 +1,4 @@
-"""The templates, masks, atlases and meshes that QC and a store use for this engine's spaces."""
+"""The templates, masks, atlases and meshes that a store keeps for this engine's spaces."""
 
 from pathlib import Path
 from typing import Any

@@ -26,7 +26,7 @@ _MACHINE_STATUSES = (126, 127, 128 + 9, 128 + 15)
 # A wrapper script outlives a child that the machine killed, and only its output tells.
 _MACHINE_FAULT = re.compile(
     r"^.*(\bKilled\b|terminated by signal (9|15)\b|[Oo]ut of memory|Cannot allocate memory|bad_alloc"
-    r"|No space left|Disk quota exceeded|^FATAL:|FreeSurfer license|: (command )?not found$).*$",
+    r"|No space left|Disk quota exceeded|^FATAL:|FreeSurfer license).*$",
     re.MULTILINE,
 )
 
@@ -46,8 +46,9 @@ class Outcome:
             return BrainprepError(f"{self.tool} could not finish on this machine: {fault[0].strip()}")
         if self.status < 0 or self.status in _MACHINE_STATUSES:
             return BrainprepError(f"{self.tool} was killed or could not start (status {self.status}).")
-        last_line = self.output.strip().rpartition("\n")[2] or "it printed nothing"
-        return ScanError(reason or f"{self.tool} failed (status {self.status}): {last_line}")
+        lines = [line.strip() for line in self.output.splitlines()] or ["it printed nothing"]
+        said = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
+        return ScanError(reason or f"{self.tool} failed (status {self.status}): {said}")
 
 
 @dataclass(frozen=True)

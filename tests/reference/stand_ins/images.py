@@ -22,7 +22,7 @@ def install(folder, templates):
     _script(folder / "bin/apptainer", sys.executable, "-S", Path(__file__).with_name("apptainer.py"))
     (folder / "licence.txt").write_text(LICENCE)
 
-    fsl = _image(folder, templates, "fsl", "fslreorient2std robustfov bet flirt dc", FSLDIR="/opt/fsl")
+    fsl = _image(folder, templates, "fsl", "fslreorient2std robustfov bet flirt", FSLDIR="/opt/fsl")
     _write(fsl / "etc/fslversion", "6.0.7.18")
     (fsl / "data/standard").mkdir(parents=True)
     brain = np.load(templates / "t1.npy") * np.load(templates / "mask.npy")
