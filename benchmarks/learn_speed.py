@@ -25,12 +25,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.harness import Scorecard
 from benchmarks.learn_cohorts import planted_store
-from brainprep.learn import layers
-from brainprep.learn.classical import fit_classical
+from brainprep.learn.classical.models import fit_classical
 from brainprep.learn.experiment import CNNS, Experiment, Run, Training
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit
-from brainprep.learn.networks import ENCODERS, build_encoder
-from brainprep.learn.study import Study
+from brainprep.learn.networks import layers
+from brainprep.learn.networks.encoders import ENCODERS, build_encoder
 from featurestore import Store
 from featurestore.grids import VBM_GRID
 

@@ -24,11 +24,11 @@ from benchmarks.harness import Scorecard, real_data
 from brainprep.importing.request import Request
 from brainprep.importing.sources import import_source
 from brainprep.learn import Experiment
+from brainprep.learn.evaluation.probes import probe
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.layout import read_json, write_json
 from brainprep.learn.network_fit import NetworkFit
 from brainprep.learn.pretraining.collapse import effective_rank
-from brainprep.learn.probes import probe
-from brainprep.learn.study import Study
 from brainprep.settings import read_settings
 from featurestore import Store
 

@@ -78,7 +78,7 @@ def _declared(output: Path, config: Path | None, options: dict[str, Any]) -> lis
 def _run(output: Path, experiments: list["Experiment"]) -> None:
     from brainprep.learn import jobs
     from brainprep.learn.layout import ModelFolder
-    from brainprep.learn.summary import summary
+    from brainprep.learn.reports.summary import summary
 
     _show_progress()
     for experiment in experiments:
@@ -247,9 +247,10 @@ def compare(
     ] = None,
 ) -> None:
     """Compare models on the same test scans, with intervals and paired tests."""
-    from brainprep.learn import comparison, comparison_page
+    from brainprep.learn.evaluation import comparison
     from brainprep.learn.layout import REPORT, ModelFolder
-    from brainprep.learn.summary import as_text
+    from brainprep.learn.reports import comparison_page
+    from brainprep.learn.reports.summary import as_text
     from featurestore.errors import UsageError
     from featurestore.manifest import locate
 

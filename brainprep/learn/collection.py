@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from brainprep.learn import layout, metrics, report
+from brainprep.learn import layout
 from brainprep.learn.errors import NotEnoughDataError
+from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation.explain import explain
 from brainprep.learn.experiment import Experiment
-from brainprep.learn.explain import explain
 from brainprep.learn.fitting import EMBEDDING
+from brainprep.learn.inputs.splits import FITTING, TESTS
+from brainprep.learn.inputs.study import Study
+from brainprep.learn.inputs.target import Target
 from brainprep.learn.layout import ModelFolder
-from brainprep.learn.splits import FITTING, TESTS
-from brainprep.learn.study import Study
-from brainprep.learn.target import Target
+from brainprep.learn.reports import model_page
 from featurestore.errors import BrainprepError
 from featurestore.files import write_text
 from featurestore.manifest import Location
@@ -41,7 +43,7 @@ def collect(output: Location, experiment: Experiment) -> dict[str, Any]:
         folder.withdraw()
         folder.keep_only([])
         skipped = {"status": "skipped", "name": experiment.name, "reason": str(error)}
-        write_text(folder.path / layout.REPORT, report.render(skipped))
+        write_text(folder.path / layout.REPORT, model_page.render(skipped))
         layout.write_json(folder.path / layout.METRICS, skipped)
         return skipped
     return gather(study, folder)
@@ -86,8 +88,8 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
     histories = [result["history"] for result in final.values() if result.get("history")]
     embedding = pd.read_parquet(folder.run(study.runs[0]) / EMBEDDING)
     summary = layout.without_nan(summary)
-    evidence = report.Evidence(study.target, tested, embedding, histories, explanation)
-    write_text(folder.path / layout.REPORT, report.render(summary, evidence, config))
+    evidence = model_page.Evidence(study.target, tested, embedding, histories, explanation)
+    write_text(folder.path / layout.REPORT, model_page.render(summary, evidence, config))
     write_text(folder.path / layout.CONFIG, config)
     layout.write_table(folder.path / layout.SPLITS, _splits(study))
     layout.write_table(folder.path / layout.SEEN, _seen(study))

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
 
-from brainprep.learn import metrics
-from brainprep.learn.classical import Classical, fit_classical
-from brainprep.learn.data import Reader
+from brainprep.learn.classical.models import Classical, fit_classical
+from brainprep.learn.classical.search import Setting
+from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation.probes import probe
 from brainprep.learn.experiment import Run
+from brainprep.learn.inputs.data import Reader
+from brainprep.learn.inputs.preparation import Preparation
+from brainprep.learn.inputs.splits import FITTING, TESTS
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.layout import PREDICTIONS, RESULT, write_json, write_table
 from brainprep.learn.model import LINEAR, MODEL, RANDOM, SUPPORT, Fitted
-from brainprep.learn.preparation import Preparation
 from brainprep.learn.pretraining import collapse
-from brainprep.learn.probes import probe
-from brainprep.learn.search import Setting
-from brainprep.learn.splits import FITTING, TESTS
-from brainprep.learn.study import Study
 
 if TYPE_CHECKING:
-    from brainprep.learn.supervised import Network
+    from brainprep.learn.networks.supervised import Network
 
 EMBEDDING = "embedding.parquet"
 _EMBEDDED_SCANS = 300

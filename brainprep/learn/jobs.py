@@ -7,8 +7,8 @@ from typing import Any
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import ALL_RUNS, Experiment, Run
 from brainprep.learn.fitting import fit_run
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.layout import ModelFolder, write_json
-from brainprep.learn.study import Study
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location
 
@@ -21,7 +21,7 @@ def train(output: Location, experiment: Experiment) -> dict[str, Any]:
     Under torchrun, processes other than the first return an empty dict.
     """
     from brainprep.learn.collection import gather
-    from brainprep.learn.regions import regions_of
+    from brainprep.learn.evaluation.regions import regions_of
 
     study, folder = Study(output, experiment), ModelFolder.of(output, experiment.name)
     if experiment.explain:

@@ -8,12 +8,12 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from brainprep.learn.classical import Classical
-from brainprep.learn.data import Data, batches
+from brainprep.learn.classical.models import Classical
 from brainprep.learn.experiment import Experiment, Run
+from brainprep.learn.inputs.data import Data, batches
+from brainprep.learn.inputs.preparation import Preparation
+from brainprep.learn.inputs.target import Target
 from brainprep.learn.layout import ModelFolder, read_card
-from brainprep.learn.preparation import Preparation
-from brainprep.learn.target import Target
 from brainprep.learn.transfer import seen
 from featurestore.errors import UsageError
 from featurestore.files import atomic
@@ -61,7 +61,7 @@ class Fitted:
         preparation, arrays = read_arrays(folder, kind)
         if kind == LINEAR or not experiment.is_network:
             return cls(preparation, Classical.from_arrays(arrays, folder / SUPPORT))
-        from brainprep.learn.supervised import Network
+        from brainprep.learn.networks.supervised import Network
 
         return cls(preparation, Network.from_arrays(arrays, experiment, target))
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from brainprep.learn.data import Reader
 from brainprep.learn.experiment import Run
-from brainprep.learn.loop import STATISTICS_SCANS, History, Trainer, measure_statistics
+from brainprep.learn.inputs.data import Reader
+from brainprep.learn.inputs.preparation import Preparation
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.model import MODEL, Fitted, read_arrays
-from brainprep.learn.preparation import Preparation
+from brainprep.learn.networks.loop import STATISTICS_SCANS, History, Trainer, measure_statistics
+from brainprep.learn.networks.supervised import Network, Supervised, augmenter
 from brainprep.learn.pretraining.objective import Pretraining
-from brainprep.learn.study import Study
-from brainprep.learn.supervised import Network, Supervised, augmenter
 from brainprep.learn.transfer.embedding import features_of
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import stats
 
-from brainprep.learn import augment as a
+from brainprep.learn.networks import augment as a
 
 DEVICES = [
     "cpu",

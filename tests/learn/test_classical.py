@@ -4,8 +4,8 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.svm import SVR
 
-from brainprep.learn import classical, matrix
-from brainprep.learn.classical import fit_classical
+from brainprep.learn.classical import matrix, models
+from brainprep.learn.classical.models import fit_classical
 from featurestore.errors import UsageError
 
 ROWS, FOLDS = np.arange(60), np.arange(60) % 4
@@ -66,6 +66,6 @@ def test_a_class_that_training_lacks_is_never_predicted(fit, model):
 
 
 def test_an_elastic_net_too_large_for_memory_is_refused(fit, monkeypatch):
-    monkeypatch.setattr(classical, "ELASTIC_NET_VALUES", 100)
+    monkeypatch.setattr(models, "ELASTIC_NET_VALUES", 100)
     with pytest.raises(UsageError, match="voxel_mm"):
         fit("elastic-net", *problem(10))

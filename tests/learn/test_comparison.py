@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from brainprep.cli.learn import app
 from brainprep.learn import train
-from brainprep.learn.comparison import compare, wilcoxon
-from brainprep.learn.study import Study
+from brainprep.learn.evaluation.comparison import compare, wilcoxon
+from brainprep.learn.inputs.study import Study
 
 STUDY = """
 experiments:

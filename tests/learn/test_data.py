@@ -4,9 +4,9 @@ import pytest
 
 from benchmarks.learn_cohorts import planted_store
 from brainprep.learn import train
-from brainprep.learn.data import Data
-from brainprep.learn.preparation import _moments
-from brainprep.learn.resample import Resampler
+from brainprep.learn.inputs.data import Data
+from brainprep.learn.inputs.preparation import _moments
+from brainprep.learn.inputs.resample import Resampler
 from featurestore import Store, Writer
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from neuroCombat import neuroCombat
 
-from brainprep.learn.harmonise import fit_site_effects
+from brainprep.learn.inputs.harmonise import fit_site_effects
 from featurestore.errors import UsageError
 
 ROWS = np.arange(150)

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.learn_speed import plain
-from brainprep.learn.layers import Conv3d, NormPool
-from brainprep.learn.networks import ENCODERS, build_encoder
-from brainprep.learn.winograd import convolve
+from brainprep.learn.networks.encoders import ENCODERS, build_encoder
+from brainprep.learn.networks.layers import Conv3d, NormPool
+from brainprep.learn.networks.winograd import convolve
 from featurestore.errors import UsageError
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 import torch
 
-from brainprep.learn import loop, train
-from brainprep.learn.devices import Machine
-from brainprep.learn.experiment import Training
-from brainprep.learn.loop import Trainer, learning_rate
+from brainprep.learn import train
+from brainprep.learn.networks import loop
+from brainprep.learn.networks.devices import Machine
+from brainprep.learn.networks.loop import Trainer, learning_rate
+from brainprep.learn.sections import Training
 from featurestore.errors import BrainprepError
 
 HOLDOUT = {"scheme": "holdout"}
@@ -62,9 +63,13 @@ def test_the_thesis_preset():
 
 def test_an_interrupted_cnn_resumes_to_the_same_result(volume_store, experiment, monkeypatch):
     settings = experiment(
-        features="vbm", model="small-cnn", split=HOLDOUT, mc_dropout=2,
-        training={"epochs": 4, "augment": "noise,affine"}, resources={"checkpoint_seconds": 0},
-    )  # fmt: skip
+        features="vbm",
+        model="small-cnn",
+        split=HOLDOUT,
+        mc_dropout=2,
+        training={"epochs": 4, "augment": "noise,affine"},
+        resources={"checkpoint_seconds": 0},
+    )
     whole, epochs = settings.model_copy(update={"name": "whole"}), []
     train(volume_store, whole)
 
@@ -103,9 +108,12 @@ def test_two_processes_give_the_result_of_one(make_table_store, experiment, tmp_
         "from torch import nn\ndef Net(shape):\n    return nn.Linear(shape[0], 8)\n"
     )
     settings = experiment(
-        model=f"{tmp_path}/net.py:Net", split={"folds": 2}, one_job=True, resources={"gpus": 2},
+        model=f"{tmp_path}/net.py:Net",
+        split={"folds": 2},
+        one_job=True,
+        resources={"gpus": 2},
         training={"epochs": 3, "batch_size": 7, "optimiser": "sgd", "precision": "float32"},
-    )  # fmt: skip
+    )
     one, two = make_table_store(), make_table_store()
     subprocess.run(
         [sys.executable, *job(two, settings)], check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}

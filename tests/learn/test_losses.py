@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import exp, log
 from torch.distributions import Normal, kl_divergence
 
-from brainprep.learn.loop import l1_norm
+from brainprep.learn.networks.loop import l1_norm
 from brainprep.learn.pretraining import losses
 
 N, D, TAU = 7, 4, 0.1

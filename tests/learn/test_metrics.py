@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from brainprep.learn import metrics
-from brainprep.learn.probes import openbhb_score
-from brainprep.learn.target import Target
+from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation.probes import openbhb_score
+from brainprep.learn.inputs.target import Target
 
 
 @given(st.integers(0, 999), st.integers(2, 4))

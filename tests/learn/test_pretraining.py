@@ -10,18 +10,19 @@ import pandas as pd
 import pytest
 import torch
 
-from brainprep.learn import loop, predict, train
+from brainprep.learn import predict, train
 from brainprep.learn.declared import declared
-from brainprep.learn.devices import Machine
 from brainprep.learn.errors import NotEnoughDataError
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit
-from brainprep.learn.networks import build_encoder
+from brainprep.learn.networks import loop
+from brainprep.learn.networks.devices import Machine
+from brainprep.learn.networks.encoders import build_encoder
 from brainprep.learn.pretraining import collapse, damage, losses
 from brainprep.learn.pretraining.base import Context
 from brainprep.learn.pretraining.infomax import split_at_local_features
 from brainprep.learn.pretraining.objective import PRETEXTS, Pretraining
 from brainprep.learn.pretraining.settings import OBJECTIVES, Objective
-from brainprep.learn.study import Study
 from featurestore.errors import UsageError
 
 FOR_VOLUMES = {"genesis": "unet", "dim-jsd": "small-cnn", "dim-nce": "small-cnn"}

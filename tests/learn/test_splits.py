@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
 from brainprep.learn.experiment import Run, Split
-from brainprep.learn.splits import FITTING, TESTS, Population, assign, stratify
-from brainprep.learn.study import Study
+from brainprep.learn.inputs.splits import FITTING, TESTS, Population, assign, stratify
+from brainprep.learn.inputs.study import Study
 from featurestore.errors import UsageError
 
 

@@ -11,11 +11,12 @@ import pytest
 from benchmarks.harness import Scorecard
 from benchmarks.learn import simulated
 from benchmarks.learn_cohorts import PLANTED
-from brainprep.learn import Model, collect, comparison, predict, run_job, train
+from brainprep.learn import Model, collect, predict, run_job, train
 from brainprep.learn.errors import NotEnoughDataError
+from brainprep.learn.evaluation import comparison
 from brainprep.learn.experiment import CNNS, Run
 from brainprep.learn.fitting import fit_run
-from brainprep.learn.study import Study
+from brainprep.learn.inputs.study import Study
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.manifest import RecipeError
 

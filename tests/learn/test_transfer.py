@@ -11,7 +11,7 @@ import pytest
 from brainprep.learn import Experiment, embed, predict, train
 from brainprep.learn.declared import declared, lineage, resolved
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.study import Study
+from brainprep.learn.inputs.study import Study
 from featurestore import Feature, Store, Writer
 from featurestore.errors import UsageError
 from featurestore.manifest import RecipeError

@@ -12,9 +12,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from brainprep.learn import Experiment
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit
 from brainprep.learn.pretraining import base, generative
-from brainprep.learn.study import Study
 
 ON_TABLES = [
     {"name": "simclr"},

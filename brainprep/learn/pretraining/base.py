@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainprep.learn.devices import Machine
-from brainprep.learn.layers import Norm
-from brainprep.learn.networks import Shape
+from brainprep.learn.networks.devices import Machine
+from brainprep.learn.networks.encoders import Shape
+from brainprep.learn.networks.layers import Norm
 from brainprep.learn.pretraining.settings import Objective
 
 _PROJECTION_HIDDEN = 512

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from brainprep.learn.augment import random_box
+from brainprep.learn.networks.augment import random_box
 
 SHUFFLE_CHANCE, CURVE_CHANCE, PAINT_CHANCE, INPAINT_SHARE = 0.5, 0.9, 0.9, 0.2
 WINDOW_SHARE = 0.1  # the longest side of a shuffled window, as a share of the volume's

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainprep.learn.layers import Conv3d, Norm
-from brainprep.learn.networks import MLP_HIDDEN, UNET_WIDTHS, Shape, unet_level
+from brainprep.learn.networks.encoders import MLP_HIDDEN, UNET_WIDTHS, Shape, unet_level
+from brainprep.learn.networks.layers import Conv3d, Norm
 from brainprep.learn.pretraining import losses
 from brainprep.learn.pretraining.base import Context, Pretext, Step
 from brainprep.learn.pretraining.damage import damaged

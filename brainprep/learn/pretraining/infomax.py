@@ -5,7 +5,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from brainprep.learn.layers import Norm
+from brainprep.learn.networks.layers import Norm
 from brainprep.learn.pretraining import losses
 from brainprep.learn.pretraining.base import Context, Pretext, Step
 from featurestore.errors import UsageError

@@ -9,9 +9,11 @@ import torch
 from scipy.spatial.distance import pdist
 from torch import Tensor, nn
 
-from brainprep.learn.data import as_labels
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.networks import classifier
+from brainprep.learn.inputs.data import as_labels
+from brainprep.learn.inputs.study import Study
+from brainprep.learn.networks.encoders import classifier
+from brainprep.learn.networks.supervised import Network, augmenter, misfit
 from brainprep.learn.pretraining import losses
 from brainprep.learn.pretraining.base import Context, Pretext, Step
 from brainprep.learn.pretraining.contrastive import Contrastive, Uniformity
@@ -19,8 +21,6 @@ from brainprep.learn.pretraining.generative import Genesis, Vae
 from brainprep.learn.pretraining.infomax import InfoMax
 from brainprep.learn.pretraining.momentum import Byol, Moco
 from brainprep.learn.pretraining.settings import Objective
-from brainprep.learn.study import Study
-from brainprep.learn.supervised import Network, augmenter, misfit
 from featurestore.errors import UsageError
 
 _BANDWIDTH_SCANS = 1000

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from brainprep.learn.data import Data
 from brainprep.learn.experiment import Run
+from brainprep.learn.inputs.data import Data
 from brainprep.learn.model import MODEL, Fitted, Model
 from brainprep.learn.transfer import seen
 from brainprep.learn.transfer.inheritance import EMBEDDING_ENGINE

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainprep.learn.data import Data
+from brainprep.learn.inputs.data import Data
 from brainprep.learn.transfer import seen
 from brainprep.learn.transfer.source import Source
 from featurestore.manifest import Location

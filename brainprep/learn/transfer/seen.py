@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from brainprep.learn.data import Data
+from brainprep.learn.inputs.data import Data
+from brainprep.learn.inputs.splits import FITTING
 from brainprep.learn.layout import SEEN, SPLITS
-from brainprep.learn.splits import FITTING
 
 ID, CHECKSUM, SITE = "id", "checksum", "site"
 

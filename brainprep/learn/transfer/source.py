@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from brainprep.learn.data import Data
 from brainprep.learn.declared import model_path
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import Experiment, Run
+from brainprep.learn.inputs.data import Data
 from brainprep.learn.layout import METRICS, ModelFolder, read_card, read_json
 from brainprep.learn.transfer.seen import read_seen
 from featurestore.errors import UsageError

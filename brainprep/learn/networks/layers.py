@@ -29,7 +29,7 @@ class Conv3d(nn.Conv3d):
             return self._as_matrix_product(x)
         if not self._suits_winograd(x):
             return super().forward(x)
-        from brainprep.learn.winograd import convolve  # numba takes a second to import
+        from brainprep.learn.networks.winograd import convolve  # numba takes a second to import
 
         return convolve(x, self.weight, int(self.padding[0]))
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, fft
 from torch.nn import functional
 
-from brainprep.learn.resample import FWHM_PER_SIGMA
+from brainprep.learn.inputs.resample import FWHM_PER_SIGMA
 
 AXES = (2, 3, 4)
 BLUR_FWHM_MM = (0.35, 3.5)
@@ -52,7 +52,7 @@ def _compiled(x: Tensor) -> ModuleType | None:
     """The compiled steps, where they are worth the second that numba takes to load."""
     if x.device.type != "cpu" or x.dtype != torch.float32 or x[0].numel() < _LARGE_VALUES:
         return None
-    from brainprep.learn import large_volumes
+    from brainprep.learn.networks import large_volumes
 
     return large_volumes
 

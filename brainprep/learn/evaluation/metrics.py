@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import erf
 from scipy.stats import rankdata
 
-from brainprep.learn.target import Target
+from brainprep.learn.inputs.target import Target
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 10

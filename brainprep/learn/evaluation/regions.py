@@ -10,7 +10,7 @@ import pandas as pd
 from nibabel.filebasedimages import ImageFileError
 from scipy import ndimage
 
-from brainprep.learn.data import Data
+from brainprep.learn.inputs.data import Data
 from brainprep.templates.cache import template_array, template_path
 from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, Grid

@@ -11,7 +11,7 @@ import pandas as pd
 
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import Experiment
-from brainprep.learn.resample import Resampler
+from brainprep.learn.inputs.resample import Resampler
 from featurestore import Store
 from featurestore.errors import UsageError, suggest
 from featurestore.grids import Grid

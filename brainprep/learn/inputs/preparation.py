@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from brainprep.learn.data import Data, Reader, batches
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.harmonise import SiteEffects, fit_site_effects
-from brainprep.learn.study import Study
+from brainprep.learn.inputs.data import Data, Reader, batches
+from brainprep.learn.inputs.harmonise import SiteEffects, fit_site_effects
+from brainprep.learn.inputs.study import Study
 
 BACKGROUND_SD = 0.01  # a voxel that varies less than this share of the most variable one is background
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.layout import REPORT
-from brainprep.learn.splits import TESTS
 
 
 def as_text(table: pd.DataFrame) -> str:

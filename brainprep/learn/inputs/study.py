@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from brainprep.learn import splits
-from brainprep.learn.data import Data, as_labels
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
 from brainprep.learn.experiment import Experiment, Run
-from brainprep.learn.target import Target
+from brainprep.learn.inputs import splits
+from brainprep.learn.inputs.data import Data, as_labels
+from brainprep.learn.inputs.target import Target
 from brainprep.learn.transfer.inheritance import Inheritance
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, canonical
@@ -118,7 +118,7 @@ class Study:
     def _own_module(self) -> str:
         if ":" not in self.experiment.model:
             return ""
-        from brainprep.learn.networks import source_checksum
+        from brainprep.learn.networks.encoders import source_checksum
 
         return source_checksum(self.experiment.model)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, distributed, nn
 
-from brainprep.learn.layers import Norm
+from brainprep.learn.networks.layers import Norm
 
 _WAIT = timedelta(hours=24)  # the others wait while the first process fits the linear model and predicts
 

@@ -6,7 +6,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from brainprep.learn.winograd import match_threads
+from brainprep.learn.networks.winograd import match_threads
 
 _NORMAL_QUANTILES = ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from brainprep.learn import metrics
+from brainprep.learn.evaluation import metrics
 from brainprep.learn.experiment import Experiment
+from brainprep.learn.inputs.splits import FITTING, TESTS
+from brainprep.learn.inputs.target import Target
 from brainprep.learn.layout import IMPORTANCE, METRICS, PREDICTIONS, SPLITS, read_card, read_json
-from brainprep.learn.splits import FITTING, TESTS
-from brainprep.learn.target import Target
 from featurestore.errors import UsageError, suggest
 
 PROBES = ("age_mae_external", "site_balanced_accuracy", "openbhb_score")

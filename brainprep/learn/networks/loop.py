@@ -18,9 +18,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from brainprep.learn.data import Reader
-from brainprep.learn.devices import Machine
-from brainprep.learn.layers import keep_freed_memory
+from brainprep.learn.inputs.data import Reader
+from brainprep.learn.networks.devices import Machine
+from brainprep.learn.networks.layers import keep_freed_memory
 from brainprep.learn.sections import Training
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from brainprep.learn.data import as_labels
 from brainprep.learn.experiment import Experiment
+from brainprep.learn.inputs.data import as_labels
 from featurestore.errors import UsageError
 
 MOST_CLASSES = 500

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.model_selection import ParameterGrid
 
-from brainprep.learn import search
-from brainprep.learn.data import Reader
-from brainprep.learn.matrix import DiskMatrix
-from brainprep.learn.search import Loss, Setting, Solution
+from brainprep.learn.classical import search
+from brainprep.learn.classical.matrix import DiskMatrix
+from brainprep.learn.classical.search import Loss, Setting, Solution
+from brainprep.learn.inputs.data import Reader
 from featurestore.errors import UsageError
 
 ELASTIC_NET_VALUES = 2**28

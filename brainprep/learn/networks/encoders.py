@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from brainprep.learn.layers import Conv3d, Norm, NormPool
+from brainprep.learn.networks.layers import Conv3d, Norm, NormPool
 from featurestore.errors import UsageError
 
 Shape = tuple[int, ...]

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from brainprep.learn.augment import augment
-from brainprep.learn.data import batches
-from brainprep.learn.devices import Machine
-from brainprep.learn.dropout import add_concrete_dropout, concrete_layers
+from brainprep.learn.classical.search import Solution
 from brainprep.learn.experiment import Experiment
-from brainprep.learn.networks import Shape, build_encoder, classifier
-from brainprep.learn.search import Solution
-from brainprep.learn.study import Study
-from brainprep.learn.target import Target
+from brainprep.learn.inputs.data import batches
+from brainprep.learn.inputs.study import Study
+from brainprep.learn.inputs.target import Target
+from brainprep.learn.networks.augment import augment
+from brainprep.learn.networks.devices import Machine
+from brainprep.learn.networks.dropout import add_concrete_dropout, concrete_layers
+from brainprep.learn.networks.encoders import Shape, build_encoder, classifier
 from featurestore.errors import UsageError
 
 LEAST_VARIANCE = 1e-4  # of the Gaussian head, as a share of the target's

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from brainprep.learn import report
-from brainprep.learn.comparison import PROBES, Comparison
-from brainprep.learn.figures import COLOURS
+from brainprep.learn.evaluation.comparison import PROBES, Comparison
 from brainprep.learn.layout import REPORT
+from brainprep.learn.reports import model_page
+from brainprep.learn.reports.figures import COLOURS
 from featurestore.files import atomic, write_text
 
 _PANELS_IN_A_ROW = 3
@@ -23,12 +23,12 @@ def write(comparison: Comparison, folder: Path) -> None:
         table = table.merge(comparison.probes, "left", on="name")
         table = pd.concat([table, comparison.probes[~comparison.probes["name"].isin(table["name"])]])
     write_text(folder / "table.csv", table.map(_inert).convert_dtypes().to_csv(index=False))
-    with matplotlib.rc_context(report.STYLE):
+    with matplotlib.rc_context(model_page.STYLE):
         figure = draw(comparison)
         with atomic(folder / "figure.png") as partial:
             figure.savefig(partial, dpi=150, metadata={"Software": None})
-        picture = report.encoded(figure)
-    page = report.page(
+        picture = model_page.encoded(figure)
+    page = model_page.page(
         "comparison.html", name=folder.name, comparison=comparison, probes=PROBES, picture=picture
     )
     write_text(folder / REPORT, page)
@@ -42,12 +42,12 @@ def _inert(cell: object) -> object:
 def draw(comparison: Comparison) -> Figure:
     """A panel for each target and test, and for each probe: a dot and an interval for each model."""
     panels = [
-        (f"{target}\n{test} test", report.NAMES[rows["metric"].iloc[0]], rows)
+        (f"{target}\n{test} test", model_page.NAMES[rows["metric"].iloc[0]], rows)
         for (target, test), rows in comparison.scores.groupby(["target", "test"], sort=False)
     ]
     for name in filter(comparison.probes.__contains__, PROBES):
         rows = comparison.probes.rename(columns={name: "value", f"{name}_low": "low", f"{name}_high": "high"})
-        panels.append(("Linear probe", report.NAMES[name], rows.dropna(subset="value")))
+        panels.append(("Linear probe", model_page.NAMES[name], rows.dropna(subset="value")))
     columns = min(len(panels), 2 if len(panels) == 4 else _PANELS_IN_A_ROW)
     lines = -(-len(panels) // columns)
     height = 1.2 + 0.24 * max(len(rows) for *_, rows in panels)

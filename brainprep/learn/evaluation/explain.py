@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from brainprep.learn.data import batches
+from brainprep.learn.evaluation.regions import Regions, regions_of
+from brainprep.learn.inputs.data import batches
+from brainprep.learn.inputs.splits import TESTS
+from brainprep.learn.inputs.study import Study
 from brainprep.learn.layout import ModelFolder
 from brainprep.learn.model import LINEAR, MODEL, Fitted
-from brainprep.learn.regions import Regions, regions_of
 from brainprep.learn.sections import Explain
-from brainprep.learn.splits import TESTS
-from brainprep.learn.study import Study
 
 _REFERENCE_SCANS = 32
 

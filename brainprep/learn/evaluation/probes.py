@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from brainprep.learn.classical import fit_classical
-from brainprep.learn.data import Reader, batches
-from brainprep.learn.metrics import balanced_accuracy
-from brainprep.learn.search import Loss
-from brainprep.learn.splits import FITTING, TESTS
-from brainprep.learn.study import FEWEST_TO_FIT, Study
+from brainprep.learn.classical.models import fit_classical
+from brainprep.learn.classical.search import Loss
+from brainprep.learn.evaluation.metrics import balanced_accuracy
+from brainprep.learn.inputs.data import Reader, batches
+from brainprep.learn.inputs.splits import FITTING, TESTS
+from brainprep.learn.inputs.study import FEWEST_TO_FIT, Study
 
 PENALTIES = [0.01, 0.1, 1.0, 10.0, 100.0]
 SITE_EXPONENT = 0.3

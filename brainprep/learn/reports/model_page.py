@@ -12,10 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from brainprep.learn import figures, metrics
-from brainprep.learn.explain import Explanation
-from brainprep.learn.splits import TESTS
-from brainprep.learn.target import Target
+from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation.explain import Explanation
+from brainprep.learn.inputs.splits import TESTS
+from brainprep.learn.inputs.target import Target
+from brainprep.learn.reports import figures
 
 TOP_REGIONS = 15
 Plot = tuple[str, Callable[[Axes], None]]

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from brainprep.learn import metrics
-from brainprep.learn.target import Target
+from brainprep.learn.evaluation import metrics
+from brainprep.learn.inputs.target import Target
 
 COLOURS = {"model": "#0b63b6", "linear": "#e08a1e", "baseline": "#7a7a7a"}
 TEST_COLOURS = {"internal": "#0b63b6", "external": "#b3261e"}

@@ -174,7 +174,7 @@ def _balanced_groups(sizes: np.ndarray, count: int) -> np.ndarray:
 def _hold_out_people(
     roles: np.ndarray, population: Population, split: Split, fold: int, seen: np.ndarray
 ) -> None:
-    rows, unseen = np.flatnonzero(roles == "train"), ~seen.any(0)
+    rows, unseen = np.flatnonzero(roles == "train"), np.asarray(~seen.any(0))
     if not len(rows) or split.scheme == "leave-site-out":
         return
     if split.scheme == "kfold":

@@ -1,0 +1,1 @@
+"""Neural networks: their layers, their augmentations, and the one loop that trains them."""
