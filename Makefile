@@ -23,7 +23,7 @@ test-full: .venv/.dev
 
 # Needs `.ci/cluster up`.
 test-cluster: .venv/.dev
-	$(BIN)/pytest -m cluster tests/cluster
+	$(BIN)/pytest -m "not full" tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

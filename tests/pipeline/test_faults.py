@@ -23,30 +23,56 @@ def is_alive(process):
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
-def interrupt(study, seconds, how):
-    """Signal the whole run, as a terminal or a dying machine would."""
+def kill_all(run, _jobs):
+    os.killpg(run.pid, signal.SIGKILL)
+
+
+def press_ctrl_c(run, _jobs):
+    os.killpg(run.pid, signal.SIGINT)
+
+
+def kill_the_largest_job(_run, jobs):
+    if jobs:
+        max(jobs, key=lambda job: job.memory_info().rss).kill()
+
+
+def kill_the_controller(run, _jobs):
+    run.kill()
+
+
+FAULTS = (kill_all, press_ctrl_c, kill_the_largest_job, kill_the_controller)
+
+
+def interrupt(study, seconds, fault):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     run = subprocess.Popen(study.command(), env=study.env, start_new_session=True, **quiet)
     time.sleep(seconds)
-    jobs = psutil.Process(run.pid).children(recursive=True)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(run.pid, how)
-    run.wait(120)
-    psutil.wait_procs(jobs, 60)
+    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+        fault(run, psutil.Process(run.pid).children(recursive=True))
+    run.wait(300)
 
 
-@pytest.mark.parametrize("moments", [2, pytest.param(12, marks=pytest.mark.full)])
+@pytest.mark.parametrize("moments", [2, pytest.param(16, marks=pytest.mark.full)])
 def test_an_interrupted_run_ends_with_the_same_bytes(study, moments):
     start = time.monotonic()
     study.run()
     duration, undisturbed, rng = time.monotonic() - start, results(study.output), random.Random(0)
     for moment in range(moments):
         study.output = study.folder / f"interrupted-{moment}"
-        interrupt(
-            study,
-            duration * (moment + rng.uniform(0.4, 0.9)) / moments,
-            (signal.SIGKILL, signal.SIGINT)[moment % 2],
-        )
+        interrupt(study, duration * (moment + rng.uniform(0.4, 0.9)) / moments, FAULTS[moment % len(FAULTS)])
+        study.run()
+        assert results(study.output) == undisturbed
+
+
+@pytest.mark.full
+def test_a_disk_that_fills_at_any_step_costs_no_byte(study):
+    study.run()
+    undisturbed = results(study.output)
+    # A limit on file size stands for the disk. These range from the plan's size to the store's.
+    for limit in (500, 20_000, 100_000, 2_000_000, 10_000_000):
+        study.output = study.folder / f"full-{limit}"
+        limited = subprocess.run(["prlimit", f"--fsize={limit}", *study.command()], env=study.env)
+        assert limited.returncode in (1, 3)
         study.run()
         assert results(study.output) == undisturbed
 

@@ -12,7 +12,7 @@ import pytest
 from brainprep.config import parse_config
 from brainprep.pipeline import batches, engines
 from brainprep.pipeline.batches import Batch
-from brainprep.pipeline.plan import SCANS
+from brainprep.pipeline.plan import SCANS, Plan
 from brainprep.pipeline.records import Result, read_records
 from brainprep.pipeline.scheduling import LAST_ATTEMPT, MOST_SCANS_A_JOB, Request, make_batches
 from brainprep.pipeline.session import Session
@@ -197,6 +197,14 @@ def test_a_result_that_a_survivor_made_from_an_older_input_is_redone(bench):
     record.write_bytes(stale)
     assert Batch(session.plan, SCANS, "sub-a", 1, threads=1).run()
     assert bench.calls == ["native quasiraw sub-a"]
+
+
+def test_a_job_reads_the_plan_and_does_not_search_the_input_again(bench):
+    session = bench.session(streams="quasiraw")
+    session.start()
+    bench.study.add("late", 60)
+    assert Batch(Plan.load(bench.study.output), SCANS, "sub-a", 1, threads=1).run()
+    assert bench.calls == ["native quasiraw sub-a", "native quasiraw sub-b"]
 
 
 def test_requests_follow_the_header_the_attempt_and_the_device(bench):
