@@ -20,7 +20,7 @@ def main() -> None:
     card.target("Scans that failed", (scans["status"] != "ok").sum(), "==", 0)
     card.note("Scans that QC excludes", (~scans["qc_pass"]).sum())
     both = scans.join(freesurfer()["eTIV"].drop(FAILED_IN_FREESURFER) / 1000, how="inner")
-    card.target("TIV against eTIV: rank correlation", both["tiv"].corr(both["eTIV"], "spearman"), ">=", 0.92)
+    card.target("TIV against eTIV: rank correlation", both["tiv"].corr(both["eTIV"], "spearman"), ">=", 0.95)
     card.note("TIV / eTIV, mean", (both["tiv"] / both["eTIV"]).mean())
     card.note("GMV / TIV against age: correlation", (scans["gmv"] / scans["tiv"]).corr(scans["age"]))
     ridge, cnn = (

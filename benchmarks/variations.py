@@ -26,6 +26,13 @@ def peeled(head: np.ndarray, brain: np.ndarray, csf: float, spacing_mm: np.ndarr
     return head - lost * np.maximum(head - csf, 0)
 
 
+def defaced(image: nib.Nifti1Image, brain: np.ndarray) -> np.ndarray:
+    """Zeros below a slanted plane that passes 5 mm under the frontal lobes, as Quickshear leaves them."""
+    world = apply_affine(image.affine, np.moveaxis(np.indices(image.shape, np.float32), 0, -1))
+    towards_face = world @ (np.array([0, 1, -1]) / np.sqrt(2))
+    return image.get_fdata(dtype=np.float32) * (towards_face < towards_face[brain].max() + 5)
+
+
 def reordered(image: nib.Nifti1Image, codes: str) -> nib.Nifti1Image:
     """The same voxels, stored in another axis order."""
     turn = nib.orientations.ornt_transform(

@@ -12,7 +12,16 @@ from benchmarks.overlap import HELD_OUT, LABELLED, RESCANS
 from benchmarks.runs import WORK, as_nifti, derivative, input_folder, peer_templates, real_scan, run, run_peer
 from featurestore.neuromorphometrics import REGIONS
 
-PUBLISHED = (0.544, 0.787, 0.886, 0.934, 3.0, 4.8, 2.0)  # the chain's own figures, in the order of `scores`
+TARGETS = (
+    0.62,
+    0.83,
+    0.90,
+    0.94,
+    1.5,
+    1.5,
+    1.5,
+)  # in the order of `scores`; the chain's figure counts if better
+THOROUGH = "1003"  # the scan that also gets SyN with cross-correlation, which takes minutes
 
 
 def read(path: Path) -> np.ndarray:
@@ -55,10 +64,12 @@ def main() -> None:
         work / "input", {name: as_nifti(real_scan(name)) for name in (*LABELLED, *HELD_OUT, "aomic")}
     )
     table = run(scans, work / "output", "quasiraw,vbm").table("vbm_roi", tiv="raw")
-    waiting = [name for name in (*LABELLED, "aomic") if not (work / "peer" / name / "gm.nii.gz").exists()]
     templates = peer_templates()
     jobs = [
-        (scans / f"sub-{name}_T1w.nii.gz", templates, work / "peer" / name, "--labels") for name in waiting
+        (scans / f"sub-{name}_T1w.nii.gz", templates, work / peer / name, "--labels", *options)
+        for peer, names, options in (("peer-cc", [THOROUGH], ["--cc"]), ("peer", [*LABELLED, "aomic"], []))
+        for name in names
+        if not (work / peer / name / "gm.nii.gz").exists()
     ]
     run_peer("ants_chain.py", jobs, processes=2, threads=1)
 
@@ -75,11 +86,20 @@ def main() -> None:
         return sums[[region.atlas_id for region in REGIONS]]
 
     ours = scores(our_labels, lambda name: table.loc[f"sub-{name}"].to_numpy()[: len(REGIONS)])
-    for (measure, comparison, value), (*_, peer), published in zip(
-        ours, scores(peer_labels, peer_volumes), PUBLISHED, strict=True
+    for (measure, comparison, value), (*_, peer), target in zip(
+        ours, scores(peer_labels, peer_volumes), TARGETS, strict=True
     ):
         card.note(f"{measure}: ANTs chain", peer)
-        card.target(measure, value, comparison, (max if comparison == ">=" else min)(peer, published))
+        card.target(measure, value, comparison, (max if comparison == ">=" else min)(peer, target))
+    thorough = manual_dice(lambda name, role: read(work / "peer-cc" / name / f"{role}.nii.gz"), (THOROUGH,))[
+        0
+    ]
+    card.target(
+        f"Atlas Dice on {THOROUGH}, beside SyN with CC",
+        manual_dice(our_labels, (THOROUGH,))[0],
+        ">",
+        thorough,
+    )
     for measure, value in zip(("Atlas", "GM"), manual_dice(our_labels, HELD_OUT), strict=True):
         card.note(f"{measure} Dice on three more scans, which set no parameter", value)
     card.finish()

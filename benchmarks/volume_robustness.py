@@ -20,6 +20,7 @@ def changed(
     arrays = {
         "shrunk": variations.shrunk(data, brain, csf),
         "peeled": variations.peeled(data, brain, csf, np.array(head.header.get_zooms())),
+        "defaced": variations.defaced(head, brain),
         "noisy": variations.biased_and_noisy(data, 0.3, 0.05 * np.median(data[tissues == WM])),
     }
     images = {kind: nib.Nifti1Image(array.astype(np.float32), head.affine) for kind, array in arrays.items()}
@@ -46,13 +47,13 @@ def main() -> None:
     regions, scans = store.table("vbm_roi", tiv="raw").iloc[:, : len(REGIONS)], store.scans
     for name in HEADS:
         clean = f"sub-{name}"
-        for kind in ("reordered", "relocated", "moved", "sideways", "noisy"):
+        for kind in ("reordered", "relocated", "moved", "sideways", "noisy", "defaced"):
             if clean + kind in scans.index:
                 difference = median_difference(
                     regions.loc[clean].to_numpy(), regions.loc[clean + kind].to_numpy()
                 )
                 card.target(f"{name}, {kind}: regional GM, median %", difference, "<=", 2)
-        for kind in ("shrunk", "peeled", "noisy"):
+        for kind in ("shrunk", "peeled", "noisy", "defaced"):
             before, after = (
                 scans.loc[i, ["tiv", "gmv", "wmv"]].to_numpy(float) for i in (clean, clean + kind)
             )

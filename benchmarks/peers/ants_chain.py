@@ -1,6 +1,6 @@
 """The peer for quasi-raw and VBM: deepbet, then ANTs' N4, affine, Atropos and default SyN.
 
-python ants_chain.py SCAN TEMPLATES DESTINATION [--labels]
+python ants_chain.py SCAN TEMPLATES DESTINATION [--labels] [--cc]
 """
 
 import sys
@@ -12,7 +12,7 @@ import numpy as np
 from deepbet.bet import BrainExtraction
 
 
-def main(scan: Path, templates: Path, destination: Path, *, labels: bool) -> None:
+def main(scan: Path, templates: Path, destination: Path, *, labels: bool, cc: bool) -> None:
     destination.mkdir(parents=True, exist_ok=True)
     head = ants.image_read(str(scan))
     _, found, _ = BrainExtraction(no_gpu=True).run(nib.load(scan))
@@ -28,8 +28,9 @@ def main(scan: Path, templates: Path, destination: Path, *, labels: bool) -> Non
     brain = brain.new_image_like(brain.numpy().clip(max=np.percentile(brain[mask > 0], 99.5)))
     tissues = ants.atropos(a=brain, x=mask, i="kmeans[3]", m="[0.1,1x1x1]", c="[5,0]")
     gm = tissues["probabilityimages"][1]
+    thorough = {"syn_metric": "CC", "syn_sampling": 2, "reg_iterations": (60, 50, 20)} if cc else {}
     syn = ants.registration(
-        coarse, brain, "SyNOnly", initial_transform=affine["fwdtransforms"][0], random_seed=1
+        coarse, brain, "SyNOnly", initial_transform=affine["fwdtransforms"][0], random_seed=1, **thorough
     )
     linear = np.linalg.det(ants.read_transform(syn["fwdtransforms"][1]).parameters[:9].reshape(3, 3))
     jacobian = ants.create_jacobian_determinant_image(coarse, syn["fwdtransforms"][0])
@@ -47,4 +48,4 @@ def main(scan: Path, templates: Path, destination: Path, *, labels: bool) -> Non
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:4]), labels="--labels" in sys.argv)
+    main(*map(Path, sys.argv[1:4]), labels="--labels" in sys.argv, cc="--cc" in sys.argv)

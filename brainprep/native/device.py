@@ -1,7 +1,7 @@
 """Where the engine's tensors live. Every kernel is written once, and follows the default device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -29,3 +29,8 @@ def computing_on(device: str) -> Iterator[None]:
             yield
     finally:
         template.cache_clear()
+
+
+def same_device(tensor: torch.Tensor) -> AbstractContextManager:
+    """For a new thread, which does not inherit the default device."""
+    return tensor.device

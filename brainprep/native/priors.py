@@ -20,10 +20,21 @@ class Priors(NamedTuple):
     no_gm: Tensor  # deep white matter, the brainstem's core and the ventricles' walls
 
 
-def template_priors() -> tuple[Volume, Tensor]:
-    """The fields of `Priors` as channels, cropped round the brain; and the nuclei that a first guess
-    misses.
-    """
+class Guide(NamedTuple):
+    """What the warp and the segmentation need of the template, cropped round its brain."""
+
+    priors: Volume  # the fields of `Priors` as channels
+    faint: Tensor  # the nuclei that a first guess takes for WM
+    stiffness: Tensor  # of the final warp
+
+
+# Gyri have no sure partners in an average brain, so a supple warp matches them differently in each rescan.
+# Ventricles and nuclei do, and their size varies far more.
+DEEP_STIFFNESS = 0.22
+_DEEP = ("LatVen", "InfLatVen", "3thVen", "Cau", "Put", "Pal", "ThaPro", "Hip", "Amy")
+
+
+def template_guide() -> Guide:
     gm, wm, atlas = template("gm"), template("wm"), template("atlas_vbm").data
     nuclei = gm.like(among(atlas, "ThaPro", "Put", "Cau", "Pal", "Acc")).smooth(1.0).data
     deep = among(atlas, "LatVen", "3thVen", "4thVen", "CbrWM", "CbeWM", "Bst")
@@ -31,4 +42,5 @@ def template_priors() -> tuple[Volume, Tensor]:
     priors = Priors(gm.data, wm.data, nuclei, among(atlas, "LatVen").float(), no_gm)
     faint = dilate(among(atlas, "ThaPro", "Put", "Pal"), 2) & ~dilate(gm.data + wm.data < 0.7)
     box = bounding_box(gm.data > 0.1, 5)
-    return gm.like(torch.stack(priors)).crop(box), faint[box]
+    supple = gm.like(dilate(among(atlas, *_DEEP), 3)).smooth(3.0).data
+    return Guide(gm.like(torch.stack(priors)).crop(box), faint[box], 1 - (1 - DEEP_STIFFNESS) * supple[box])

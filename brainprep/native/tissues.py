@@ -7,6 +7,7 @@ where to measure the pure tissues and where mid-grey cannot be grey matter, so i
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,11 +19,17 @@ from featurestore.errors import ScanError
 # Where on the scale a tissue's share climbs from 0 to 1. The flat stretches between keep noise in a pure
 # tissue from counting as another. Sulcal CSF is brighter than ventricular, and WM under cortex darker than
 # deep.
-BRAIN_RAMP = (1.25, 1.87)
-WM_RAMP = (2.1, 2.82)
-WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 8.0, 8.0, 4.0  # over which each pure intensity is averaged
+BRAIN_RAMP = (1.3, 1.95)
+WM_RAMP = (2.0, 2.96)
+WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 6.0, 8.0, 4.0  # over which each pure intensity is averaged
 FLATTEST = 0.5  # the share of voxels, by slope, that count as pure
 BRIGHTEST_NUCLEUS = 0.7  # of the way from cortex to WM
+LEVEL_ITERATIONS = 6
+WM_WINDOW = (2.65, 3.7)  # on the scale: what may count as pure WM
+# A fixed amount, about 0.3 ml. Any share of small ventricles is mostly their walls, which would brighten CSF
+# and so cost the young their grey matter.
+PUREST_CSF_VOXELS = 40
+_SPARSE = np.s_[::2, ::2, ::2]
 CORTEX_REACH = 7  # voxels from sure brain: more than the thickest cortex
 
 
@@ -69,18 +76,12 @@ def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissu
     """Refine the bias and the tissues' intensities locally, then share out each voxel."""
     slope = gradient(image.data).square_().sum(0)
     pure = mask / (slope / max(quantile(slope[mask], FLATTEST), 1e-12)).clamp_(max=1e4).add_(1).square_()
-    pure_outer = pure * (1 - priors.nuclei)
-    scale = tissue_scale(image.data, start)
-    for _ in range(2):
-        white = _local_mean(image, pure_outer * priors.wm * ((scale - 3.1).abs() < 0.6), WM_SIGMA_MM)
-        even = image.like(image.data / white)
-        grey = _local_mean(even, pure_outer * priors.gm * ((scale - 2).abs() < 0.5), GM_SIGMA_MM)
-        fluid = even.data[(priors.ventricles > 0.5) & (scale < 1.7)]
-        csf = fluid.new_tensor(quantile(fluid, 0.25)) if len(fluid) > 100 else start.csf / start.wm
-        levels = Levels(csf, grey.clamp_(float(csf) + 0.05, 0.97), torch.ones(()))
-        scale = tissue_scale(even.data, levels)
+    white, grey, csf = _local_levels(image, pure * (1 - priors.nuclei), priors, start)
+    even = image.like(image.data / white)
+    scale = tissue_scale(even.data, Levels(csf, grey, torch.ones(())))
 
     nucleus = _local_mean(even, pure * (priors.nuclei > 0.9) * (scale > 1.7), NUCLEI_SIGMA_MM)
+    nucleus = resample_aligned(nucleus, image.grid).data
     raised = ((nucleus - grey) / (1 - grey)).clamp_(0, BRIGHTEST_NUCLEUS) * priors.nuclei
     scale = torch.where(scale > 2, ((scale - 2 - raised) / (1 - raised)).clamp_(min=0) + 2, scale) * mask
     scale = _without_dura(scale, priors)
@@ -92,6 +93,29 @@ def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissu
     return Tissues(torch.stack([gm - false_gm, wm + false_gm * wm_share]), scale)
 
 
+def _local_levels(
+    image: Volume, pure: Tensor, priors: Priors, start: Levels
+) -> tuple[Tensor, Tensor, Tensor]:
+    """WM's intensity at each voxel; and as shares of it, GM's at each voxel and CSF's.
+
+    Each is the mean of the voxels near its last value, until it settles. Every other voxel is enough.
+    """
+    sparse = Volume(image.data[_SPARSE].contiguous(), image.affine @ np.diag([2, 2, 2, 1]))
+    sure_wm, sure_gm = pure[_SPARSE] * priors.wm[_SPARSE], pure[_SPARSE] * priors.gm[_SPARSE]
+    ventricles = (priors.ventricles[_SPARSE] > 0.5) & (pure[_SPARSE] > 0)
+    scale = tissue_scale(sparse.data, start)
+    for _ in range(LEVEL_ITERATIONS):
+        white = _local_mean(sparse, sure_wm * (scale > WM_WINDOW[0]) * (scale < WM_WINDOW[1]), WM_SIGMA_MM)
+        even = sparse.like(sparse.data / resample_aligned(white, sparse.grid).data)
+        fluid = even.data[ventricles]
+        darkest = fluid.topk(min(PUREST_CSF_VOXELS, len(fluid)), largest=False).values
+        csf = darkest.mean() if len(fluid) else start.csf / start.wm
+        grey = _local_mean(even, sure_gm * ((scale - 2).abs() < 0.5), GM_SIGMA_MM)
+        grey.data.clamp_(float(csf) + 0.05, 0.97)
+        scale = tissue_scale(even.data, Levels(csf, resample_aligned(grey, sparse.grid).data, torch.ones(())))
+    return resample_aligned(white, image.grid).data, resample_aligned(grey, image.grid).data, csf
+
+
 def _without_dura(scale: Tensor, priors: Priors) -> Tensor:
     """Grey-level reconstruction from sure brain: nothing stays brighter than the path that leads to it."""
     reached = scale * (((scale > 2.4) & (priors.gm + priors.wm > 0.7)) | (priors.gm > 0.7))
@@ -100,12 +124,12 @@ def _without_dura(scale: Tensor, priors: Priors) -> Tensor:
     return torch.maximum(reached, scale.clamp(max=1))
 
 
-def _local_mean(image: Volume, weight: Tensor, sigma_mm: float) -> Tensor:
-    """A Gaussian-weighted mean, which leans on a wider one where little weight is near."""
+def _local_mean(image: Volume, weight: Tensor, sigma_mm: float) -> Volume:
+    """A Gaussian-weighted mean on a coarse grid, which leans on a wider one where little weight is near."""
     sums = image.like(torch.stack([image.data * weight, weight])).shrink(4.0)
     mean = sums.data[0].sum() / sums.data[1].sum().clamp(min=1e-6)
     trust = 0.05 * sums.data[1].mean() + 1e-9
     for sigma in (2.5 * sigma_mm, sigma_mm):
         total, count = sums.smooth(sigma).data
         mean = (total + trust * mean) / (count + trust)
-    return resample_aligned(sums.like(mean), image.grid).data
+    return sums.like(mean)

@@ -1,8 +1,8 @@
 """Total intracranial volume: the inside of the skull.
 
-A brain mask shrinks with the brain, so it cannot serve. Nor can the skull's inner face be seen in a T1,
-where bone and CSF are both dark. What can be seen is where signal returns beyond the dark bone, in marrow
-or muscle. Rays from the centre find that edge, and the cavity ends one plate of bone short of it.
+A brain mask shrinks with the brain, so it cannot serve alone. Nor can the skull's inner face be seen along
+one ray of a T1, where bone and CSF are both dark. But bone is the darker, and hundreds of rays together show
+how far beyond the mask it lies. They are taken where bone is thin, so that its thickness hardly counts.
 """
 
 import math
@@ -18,12 +18,11 @@ from brainprep.native.volume import Volume, sample, transform
 RAYS = 3000
 CENTRE_MM = (0.0, -20.0, 8.0)  # of the template's brain, from which all of the vault is in sight
 STEP_MM = 0.25
-WINDOW_MM = (-4.0, 18.0)  # along a ray, from the mask's edge
-PLATE_MM = 2.0  # dura and the inner table, or the whole bone where it is thin
-CLEAR_RISE, FAINT_RISE = 0.3, 0.12  # above the darkest point so far, as a share of white matter's signal
-THIN_BONE_WEIGHT = 0.85
-FEWEST_EDGES = 0.4  # of the rays through the vault; with fewer, the skull is not in the image
-TEMPLATE_TIV_ML = 1905.0  # what the skull method gives, on average, for a brain of the template's size
+BONE_WITHIN_MM = (-2.0, 7.0)  # along a ray, from the mask's edge
+MUSCLE_MM = 5.0  # beyond the bone, within which the signal must return
+FIRST_RISE, LEAST_RISE = 0.01, 0.05  # of white matter's signal; with less than the latter, there is no skull
+PLATE_MM = 1.0  # from the first rise back to the bone's inner face
+TEMPLATE_TIV_ML = 1880.0  # what the skull method gives, on average, for a brain of the template's size
 
 
 class Tiv(NamedTuple):
@@ -45,29 +44,15 @@ def _inside_skull(head: Volume, mask: Volume, to_scan: np.ndarray) -> float | No
     centre = transform(to_scan, torch.tensor(CENTRE_MM))
     along = torch.arange(0, 140, STEP_MM)
     radius = sample(mask.smooth(1.5), centre + rays[:, None] * along[:, None]).sum(1) * STEP_MM
-    offsets = torch.arange(*WINDOW_MM, STEP_MM)
+
+    offsets = torch.arange(BONE_WITHIN_MM[0], BONE_WITHIN_MM[1] + MUSCLE_MM, STEP_MM)
     points = centre + rays[:, None] * (radius[:, None] + offsets)[..., None]
     profiles = sample(head.smooth(0.5), points) / quantile(head.data[mask.data], 0.8)
-    vault, thin = _sites(upright)
-    neighbours = (upright @ upright.T).topk(120).indices
-
-    def around(values: Tensor, count: int, fraction: float) -> Tensor:
-        local = values[neighbours[:, :count]].nanquantile(fraction, 1)
-        return torch.where(local.isnan(), local.nanmedian(), local)
-
-    # A clear rise places the bone roughly. The faint one is then sought only from there, past the dura.
-    rough = torch.where(
-        vault, _first_rise(profiles, offsets, torch.full((RAYS,), -1.0), CLEAR_RISE), torch.nan
-    )
-    start = (around(rough, 30, 0.5) - 4).clamp(min=-2)
-    edge = _on_rising_flank(profiles, offsets, _first_rise(profiles, offsets, start, FAINT_RISE))
-    edge = torch.where(vault, edge, torch.nan)
-    if min(rough[vault].isfinite().float().mean(), edge[thin].isfinite().float().mean()) < FEWEST_EDGES:
+    gaps = [_bone_mm(profiles[site].clamp(max=0.7).mean(0), offsets) for site in _thin_bone(upright)]
+    seen = [gap for gap in gaps if gap is not None]
+    if len(seen) < 2:
         return None
-    # Thin bone tells the gap without the skull's thickness; the whole vault tells where the gap is uneven.
-    thinnest = edge[thin & (edge <= edge[thin].nanquantile(0.25))].mean()
-    gap = torch.lerp(around(edge, 120, 0.3), thinnest, THIN_BONE_WEIGHT) - PLATE_MM
-    return float(((radius + gap) ** 3).mean()) * 4 / 3 * math.pi / 1000
+    return float(((radius + sum(seen) / len(seen) - PLATE_MM) ** 3).mean()) * 4 / 3 * math.pi / 1000
 
 
 def _directions() -> Tensor:
@@ -77,30 +62,19 @@ def _directions() -> Tensor:
     return torch.stack([(1 - z**2).sqrt() * angle.cos(), (1 - z**2).sqrt() * angle.sin(), z], 1)
 
 
-def _sites(upright: Tensor) -> tuple[Tensor, Tensor]:
-    """Rays that miss the air spaces of the skull's base; and those through its thinnest bone."""
-    side, front, up = upright[:, 0].abs(), upright[:, 1], upright[:, 2]
-    temple = (side > 0.75) & (front > -0.2) & (up > -0.4) & (up < 0.3)
-    posterior_fossa = (front < -0.35) & (up > -0.85) & (up < -0.6)
-    base = (up < -0.6) | ((up < -0.15) & (front > 0.3 * side) & (side < 0.6))
-    return ~base | posterior_fossa, temple | posterior_fossa
+def _thin_bone(upright: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rays through the two temples and the occiput, below the thick vault."""
+    right, front, up = upright.T
+    low = (up > -0.85) & (up < 0.3)
+    return low & (right < -0.6), low & (right > 0.6), low & (front < -0.5)
 
 
-def _first_rise(profiles: Tensor, offsets: Tensor, start: Tensor, rise: float) -> Tensor:
-    """Where each profile first climbs by `rise`, beyond `start`; NaN where it never does."""
-    values = torch.where(offsets > start[:, None], profiles, 0.7).clamp(max=0.7)
-    risen = values - values.cummin(1).values > rise
-    return torch.where(risen.any(1), offsets[risen.byte().argmax(1)], torch.nan)
+def _bone_mm(profile: Tensor, offsets: Tensor) -> float | None:
+    """Where a mean profile starts to rise from its darkest place; None if it hardly does.
 
-
-def _on_rising_flank(profiles: Tensor, offsets: Tensor, rise: Tensor) -> Tensor:
-    """Move each rise to 85 % of the peak beyond it, a level that no tissue inside the skull affects."""
-    before, span = 6, torch.arange(17)
-    first = ((rise.nan_to_num(0) - offsets[0]) / STEP_MM).long() - before
-    window = profiles.gather(1, (first[:, None] + span).clamp(0, len(offsets) - 1)).clamp(max=0.8)
-    peak, place = window[:, before:].max(1, keepdim=True)
-    below = (window < 0.85 * peak) & (span < place + before)
-    last = (below * span).amax(1, keepdim=True)
-    low, high = window.gather(1, last), window.gather(1, last + 1)
-    steps = (last - before + ((0.85 * peak - low) / (high - low)).clamp(0, 1))[:, 0]
-    return torch.where(below.any(1), rise + steps * STEP_MM, torch.nan)
+    The darkest place itself would move inward when CSF takes the place of cortex beside the bone.
+    """
+    darkest = int(profile[offsets < BONE_WITHIN_MM[1]].argmin())
+    beyond = slice(darkest, darkest + round(MUSCLE_MM / STEP_MM))
+    rise = (profile[beyond].cummax(0).values - profile[darkest]).tolist()
+    return float(np.interp(FIRST_RISE, rise, offsets[beyond].tolist())) if rise[-1] > LEAST_RISE else None

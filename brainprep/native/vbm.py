@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from brainprep.native import tissues
+from brainprep.native.anatomy import with_anatomy
 from brainprep.native.denoise import denoise
-from brainprep.native.priors import Priors, template_priors
-from brainprep.native.template import template
+from brainprep.native.priors import Priors, template_guide
+from brainprep.native.regions import atlas_ids_at, regional_sums
 from brainprep.native.volume import (
     Volume,
     bounding_box,
@@ -24,10 +25,9 @@ from brainprep.native.volume import (
 from brainprep.native.warp import Level, invert, jacobian, no_warp, register, unfold
 from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
-from featurestore.neuromorphometrics import REGIONS
 
 FIRST_WARP = (Level(6.0, 6.0, 30, 7.0, 3.5), Level(3.0, 4.5, 15, 5.0, 2.6))  # only places the priors
-FINAL_WARP = (Level(3.0, 3.0, 15, 5.0, 2.3), Level(1.5, 3.0, 8, 4.0, 2.1))
+FINAL_WARP = (Level(3.0, 3.0, 25, 3.0, 4.3), Level(1.5, 3.0, 10, 3.0, 4.2))
 KEPT_SPACING_MM = (0.85, 1.15)  # other voxel sizes are resampled to 1 mm
 ANTIALIAS_MM = 0.6  # before 1 mm maps are read at 1.5 mm
 MASS_TOLERANCE = 0.01
@@ -41,14 +41,14 @@ class Vbm(NamedTuple):
     atlas: Volume  # Neuromorphometrics ids
     warp: Volume
     modulated: Volume  # GM on the VBM grid
-    regions_ml: np.ndarray  # in the order of `VBM_ROI_NAMES`
+    regions_ml: np.ndarray  # in the order of the `vbm_roi` feature
     jacobian: Tensor  # of the warp alone, on the VBM grid
 
 
 def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> Vbm:
     """Continue from the quasi-raw stream's bias-corrected head, mask and affine."""
     image, mask = _working_image(corrected, brain_mask)
-    maps, faint = template_priors()
+    maps, faint, stiffness = template_guide()
     target = maps.like(maps.data[:2])
     to_scan = np.linalg.inv(to_template)
     aligned_points = transform(to_template, voxel_points(mask))
@@ -65,15 +65,16 @@ def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> V
     warp = register(aligned(guess), target, no_warp(target.grid), FIRST_WARP, weight=~faint)
     priors = Priors(*_filled(mask.data, sample(maps, in_template(warp))))
     found = tissues.segment(image, mask.data, priors, levels)
-    warp = unfold(register(aligned(found.fractions), target, warp, FINAL_WARP), VBM_GRID)
+    warp = register(aligned(found.fractions), target, warp, FINAL_WARP, stiffness=stiffness)
+    warp = unfold(warp, VBM_GRID)
 
-    fractions = image.like(torch.cat([found.fractions, (mask.data * (1 - found.fractions.sum(0)))[None]]))
     points = in_template(warp)
-    ids = sample(template("atlas"), points, nearest=True).to(torch.uint8)
-    regions_ml = (
-        _regional_sums(fractions.data[[0, 2]][:, mask.data], ids, points[:, 0] < 0) * image.grid.voxel_ml
-    )
-    modulated, determinant = _modulate(image.like(found.fractions[0]), warp, to_scan)
+    gm, wm = with_anatomy(found.fractions, mask.data, points)
+    csf = 1 - gm - wm
+    fractions = image.like(_filled(mask.data, torch.stack([gm, wm, csf])))
+    ids = atlas_ids_at(points)
+    regions_ml = regional_sums(torch.stack([gm, csf]), ids, points) * image.grid.voxel_ml
+    modulated, determinant = _modulate(image.like(fractions.data[0]), warp, to_scan)
     atlas = image.like(_filled(mask.data, ids))
     return Vbm(fractions, image.like(found.scale), atlas, warp, modulated, regions_ml, determinant)
 
@@ -96,17 +97,6 @@ def _filled(mask: Tensor, values: Tensor) -> Tensor:
     """An image that holds `values` in the mask, and zero elsewhere."""
     image = values.new_zeros((*values.shape[:-1], *mask.shape))
     return image.masked_scatter_(mask, values)
-
-
-def _regional_sums(fractions: Tensor, ids: Tensor, left: Tensor) -> np.ndarray:
-    """For each tissue, its sum in each of OpenBHB's regions. Midline structures are split by `left`."""
-    index = ids.long() * 2 + left
-    sums = torch.stack([torch.bincount(index, tissue.double(), 512) for tissue in fractions])
-    table = sums.view(len(fractions), 256, 2).cpu().numpy()
-    columns = [
-        table[:, r.atlas_id, int(r.left)] if r.midline else table[:, r.atlas_id].sum(1) for r in REGIONS
-    ]
-    return np.stack(columns, 1).ravel()
 
 
 def _modulate(gm: Volume, warp: Volume, to_scan: np.ndarray) -> tuple[Volume, Tensor]:

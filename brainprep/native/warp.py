@@ -28,7 +28,7 @@ from featurestore.grids import Grid
 SMALLEST_JACOBIAN = 0.03  # the warp is relaxed wherever it squeezes more than this
 GAIN = 2.0  # pooling shortens a step
 MOMENTUM = 0.5
-DAMPING = 0.004  # in (tissue fraction per mm) squared: flat areas do not move
+DAMPING = 0.01  # in (tissue fraction per mm) squared: flat areas do not move
 
 
 class Level(NamedTuple):
@@ -45,11 +45,18 @@ def no_warp(grid: Grid) -> Volume:
 
 
 def register(
-    aligned: Volume, target: Volume, warp: Volume, levels: tuple[Level, ...], weight: Tensor | None = None
+    aligned: Volume,
+    target: Volume,
+    warp: Volume,
+    levels: tuple[Level, ...],
+    *,
+    weight: Tensor | None = None,
+    stiffness: Tensor | None = None,
 ) -> Volume:
     """Improve `warp` so that `aligned` matches `target`. Both hold the same channels on one grid.
 
-    Where `weight` is zero the images do not pull, and the warp follows its surroundings.
+    Where `weight` is zero the images do not pull, and the warp follows its surroundings. Where `stiffness`
+    is under one, only that share of the elastic smoothing is applied.
     """
     for level in levels:
         fixed, moving = (
@@ -57,13 +64,15 @@ def register(
             for image in (target, aligned)
         )
         trust = 1.0 if weight is None else resample_aligned(target.like(weight), fixed.grid).data
-        warp = _run_level(
-            moving, fixed, resample_aligned(warp, respace(fixed.grid, level.field_mm)), level, trust
-        )
+        warp = resample_aligned(warp, respace(fixed.grid, level.field_mm))
+        elastic = 1.0 if stiffness is None else resample_aligned(target.like(stiffness), warp.grid).data
+        warp = _run_level(moving, fixed, warp, level, trust, elastic)
     return warp
 
 
-def _run_level(moving: Volume, fixed: Volume, warp: Volume, level: Level, trust: Tensor | float) -> Volume:
+def _run_level(
+    moving: Volume, fixed: Volume, warp: Volume, level: Level, trust: Tensor | float, elastic: Tensor | float
+) -> Volume:
     up = interpolation(warp.grid, fixed.grid)
     down = [matrix.T / matrix.sum(0)[:, None].clamp(min=1e-6) for matrix in up]
     image_unit, field_unit = to_unit(fixed.grid), to_unit(warp.grid)
@@ -77,13 +86,13 @@ def _run_level(moving: Volume, fixed: Volume, warp: Volume, level: Level, trust:
         slope = gradient(warped).add_(fixed_slope)  # twice the mean of the two images' slopes
         error = (fixed.data - warped) * trust
         force = along_axes((slope * error).sum(1), down)
-        stiffness = along_axes(slope.square_().sum((0, 1)), down)
-        pooled = gaussian(torch.cat([force, stiffness[None]]), level.step_sigma_mm / level.field_mm)
+        contrast = along_axes(slope.square_().sum((0, 1)), down)
+        pooled = gaussian(torch.cat([force, contrast[None]]), level.step_sigma_mm / level.field_mm)
         step = _times(to_world, pooled[:3]) / (pooled[3] / (2 * level.image_mm**2) + DAMPING)
         step = GAIN * step + MOMENTUM * previous
         previous = step = step / (step.square().sum(0) / (0.5 * level.field_mm) ** 2).clamp(min=1).sqrt()
         field = step + sample_unit(field, field_points + _times(field_unit, step).movedim(0, -1), extend=True)
-        field = gaussian(field, level.field_sigma_mm / level.field_mm)
+        field = torch.lerp(field, gaussian(field, level.field_sigma_mm / level.field_mm), elastic)
     return warp.like(field)
 
 

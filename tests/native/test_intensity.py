@@ -8,6 +8,7 @@ from brainprep.native import tissues
 from brainprep.native.denoise import denoise, noise_level
 from brainprep.native.filters import gaussian
 from brainprep.native.n4 import log_bias_field
+from brainprep.native.priors import Priors
 from brainprep.native.volume import Volume, box_grid, grid_points
 from featurestore.errors import ScanError
 
@@ -57,3 +58,23 @@ def test_pure_tissues_are_pure():
 def test_a_flat_image_is_refused():
     with pytest.raises(ScanError, match="three tissues"):
         tissues.global_levels(torch.ones(1000))
+
+
+def layered_brain(ventricle_mm):
+    """Balls of CSF, WM, GM and CSF, blurred as a scanner would. With the mask, priors and true GM."""
+    grid = box_grid([np.full(3, -40.0), np.full(3, 40.0)], (80,) * 3)
+    radius = grid_points(grid).norm(dim=-1)
+    gm, wm = ((radius > 30) & (radius < 34)).float(), ((radius > ventricle_mm) & (radius <= 30)).float()
+    image = Volume(gaussian(0.15 + 0.45 * gm + 0.85 * wm, 0.8), grid.affine)
+    ventricles, deep = (radius < ventricle_mm + 4).float(), (radius < 25).float()
+    return image, radius < 38, Priors(gaussian(gm, 1), gaussian(wm, 1), 0 * gm, ventricles, deep), gm
+
+
+def test_grey_matter_does_not_depend_on_the_size_of_the_ventricles():
+    found = []
+    for ventricle_mm in (7, 15):
+        image, mask, priors, gm = layered_brain(ventricle_mm)
+        start = tissues.global_levels(image.data[mask])
+        found.append(float(tissues.segment(image, mask, priors, start).fractions[0].sum() / gm.sum()))
+    assert found[0] == pytest.approx(found[1], abs=0.01)
+    assert found[1] == pytest.approx(1, abs=0.15)

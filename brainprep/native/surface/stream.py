@@ -8,6 +8,7 @@ import torch
 from nibabel.affines import apply_affine
 from scipy.spatial import KDTree
 
+from brainprep.native.device import same_device
 from brainprep.native.surface import measures, topology
 from brainprep.native.surface.collisions import crossing_faces
 from brainprep.native.surface.filling import Filled, fill_hemisphere
@@ -49,9 +50,10 @@ def run_surfaces(scale: Volume, atlas: Volume, warp: Volume, to_template: np.nda
     """The left and right hemispheres, side by side if there are threads for it."""
 
     def hemisphere(side: str) -> Hemisphere:
-        central = torch.as_tensor(template_array(f"{side}.central"))
-        guide = transform(np.linalg.inv(to_template), central + sample(warp, central, extend=True).T)
-        return _hemisphere(fill_hemisphere(scale, atlas, left=side == "lh"), guide.cpu().numpy(), side)
+        with same_device(scale.data):
+            central = torch.as_tensor(template_array(f"{side}.central"))
+            guide = transform(np.linalg.inv(to_template), central + sample(warp, central, extend=True).T)
+            return _hemisphere(fill_hemisphere(scale, atlas, left=side == "lh"), guide.cpu().numpy(), side)
 
     threads = torch.get_num_threads()
     try:

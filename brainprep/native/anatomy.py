@@ -1,0 +1,50 @@
+"""Corrections that intensity alone cannot make, once the final warp has placed the template."""
+
+import torch
+from torch import Tensor
+
+from brainprep.native.filters import dilate, gaussian
+from brainprep.native.template import among, template
+from brainprep.native.volume import sample
+
+SHARPENING = 0.6  # of the brain's edge, which reopens sulci that are narrower than a voxel
+# Grey that lies farther from WM than cortex is thick stays only where the template expects GM, as in the
+# cerebellum and amygdala. The bar that the template's GM must pass rises with the distance, up to a limit.
+THICK_CORTEX_VOXELS, BAR_PER_VOXEL, HIGHEST_BAR = 3.0, 0.3, 0.6
+RIM_BAR = 0.5  # the same bar for grey that touches both WM and CSF
+RIM_WM_SHARE = 0.55  # of a mixture of WM and CSF that is as bright as GM
+PALE_NUCLEI = ("Pal", "Put", "ThaPro")  # grey matter, though parts of them are as bright as white
+
+
+def with_anatomy(fractions: Tensor, mask: Tensor, points: Tensor) -> Tensor:
+    """GM and WM of the mask's voxels, whose places in the template are `points`.
+
+    The falx, tentorium and sinuses become CSF, rims between WM and CSF are shared between those two, and
+    the pale nuclei become GM as far as the atlas has them.
+    """
+    white, brain = fractions[1], fractions.sum(0)
+    brain = (brain + SHARPENING * (brain - gaussian(brain, 1.0))).clamp_(0, 1)
+    wm = white[mask]
+    gm = (brain[mask] - wm).clamp_(min=0)
+    expected = sample(template("gm"), points)
+
+    bar = ((_distance_from(white)[mask] - THICK_CORTEX_VOXELS) * BAR_PER_VOXEL).clamp_(max=HIGHEST_BAR)
+    gm *= _step(expected - bar)
+    rim = gm * (dilate(white) * dilate(1 - brain))[mask] * _step(RIM_BAR - expected)
+    atlas = template("atlas")
+    pale = wm * sample(atlas.like(among(atlas.data, *PALE_NUCLEI)), points)
+    return torch.stack([gm - rim + pale, wm + RIM_WM_SHARE * rim - pale])
+
+
+def _step(excess: Tensor) -> Tensor:
+    """From 0 to 1 as `excess` goes from -0.1 to 0.1, so that a small change of a scan flips no voxel."""
+    return (5 * excess + 0.5).clamp_(0, 1)
+
+
+def _distance_from(wm: Tensor) -> Tensor:
+    """In voxels, up to 6. Voxels that are partly WM count in part."""
+    reached, distance = (2 * wm).clamp_(max=1), torch.zeros_like(wm)
+    for _ in range(6):
+        distance += 1 - reached
+        reached = dilate(reached)
+    return distance
