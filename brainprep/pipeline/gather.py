@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from brainprep.cohort.names import Scan
+from brainprep.pipeline.bids import describe_derivatives
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.plan import Plan
@@ -68,6 +69,10 @@ def gather(plan: Plan) -> None:
             decisions=judged.decisions,
             complete=not plan.config.participant_label,
         )
+    ran = {
+        (r.engine, stream) for found in records.values() for stream, r in found.items() if r.status == "ok"
+    }
+    describe_derivatives(layout.root, {role for stage in ran for role in stage_of(*stage).files})
 
 
 def _row(records: dict[str, Record], streams: list[str]) -> Iterator[tuple[str, Any]]:

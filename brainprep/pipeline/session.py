@@ -1,13 +1,11 @@
 """One run, as the controlling process sees it: what the Snakefile asks of Python."""
 
-import json
 import os
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.metadata import version
 from itertools import groupby
 
 from filelock import FileLock, Timeout
@@ -16,6 +14,7 @@ from brainprep.cohort.load import load_cohort
 from brainprep.cohort.summary import counted, problem_lines
 from brainprep.config import Config
 from brainprep.pipeline import preflight
+from brainprep.pipeline.bids import describe_dataset
 from brainprep.pipeline.layout import PRIVATE, Layout
 from brainprep.pipeline.plan import MEASURE, Deployment, Setup
 from brainprep.pipeline.planning import make_plan
@@ -26,20 +25,6 @@ from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic, write_text
 
 OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where a relative OUTPUT is wrong
-
-_NOT_BIDS = (
-    "store/",
-    "reports/",
-    "models/",
-    "predictions/",
-    "logs/",
-    "ratings.tsv",
-    "*_status.json",
-    "*_xfm.nii.gz",
-    "*.gii",
-    "*.npy",
-    "*.tar.gz",
-)
 
 
 class Session:
@@ -99,14 +84,7 @@ class Session:
         """Withdraw whatever is outdated, and leave the plan for the jobs."""
         self.get_ready()
         os.environ.update({TOKEN_VARIABLE: self.plan.token, OUTPUT_VARIABLE: str(self.layout.root)})
-        description = {
-            "Name": "brainprep" + " (simulated scans)" * self.plan.simulated,
-            "BIDSVersion": "1.10.0",
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "brainprep", "Version": version("brainprep")}],
-        }
-        write_text(self.layout.root / "dataset_description.json", json.dumps(description, indent=1) + "\n")
-        write_text(self.layout.root / ".bidsignore", "\n".join(_NOT_BIDS) + "\n")
+        describe_dataset(self.layout.root, simulated=self.plan.simulated)
         for step in self.plan.cohort_jobs:
             self.layout.stamp(step).unlink(missing_ok=True)
         for scan_id, streams in self._outdated.items():

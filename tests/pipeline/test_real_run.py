@@ -74,10 +74,18 @@ def test_a_scan_leaves_at_most_25_files(output):
     assert len([path for path in output.rglob("*aomic*") if path.is_file()]) + len(QC_FILES) <= 25
 
 
+def test_the_derivatives_are_valid_bids(output):
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    done = subprocess.run([validator, output, "--format", "json"], capture_output=True, text=True)
+    report = json.loads(done.stdout)
+    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
+    assert len(report["summary"]["subjects"]) >= 3
+
+
 def test_tissues_agree_with_freesurfer(output):
     aseg = np.asarray(nib.load(real_scan("aomic").with_name("aparc+aseg.mgz")).dataobj)
     gm, wm = overlap.freesurfer_dice(labels(output, "aomic", "tissues"), aseg)
-    assert gm > 0.886 and wm > 0.934
+    assert gm > 0.90 and wm > 0.94
     assert overlap.dice(labels(output, "aomic", "atlas") == 48, aseg == 17) > 0.7  # the left hippocampus
 
 

@@ -1,0 +1,52 @@
+"""What makes OUTPUT a BIDS derivatives data set. Sidecars stand once at the top, and every scan inherits them."""
+
+import json
+from collections.abc import Set
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from featurestore.files import write_text
+from featurestore.neuromorphometrics import WHOLE_REGIONS
+
+# The validator does not match a folder's name with a slash after it.
+_NOT_BIDS = (
+    *("store", "reports", "models", "predictions", "logs", "ratings.tsv"),
+    *("*_status.json", "*_xfm.nii.gz", "*.gii", "*.npy", "*.tar.gz"),
+)
+_SIDECARS: dict[str, tuple[str, dict[str, Any]]] = {
+    "mask": ("desc-brain_mask", {"Type": "Brain", "Description": "The brain, with nearby CSF"}),
+    "corrected": ("desc-preproc_T1w", {"SkullStripped": False, "Description": "The bias-corrected scan"}),
+    "quasiraw": ("desc-quasiraw_T1w", {"SkullStripped": True, "Description": "The affinely aligned brain"}),
+    "scale": ("desc-tissuescale_T1w", {"SkullStripped": True, "Description": "1 CSF, 2 GM, 3 WM"}),
+    "tissues": ("desc-tissue_dseg", {"Description": "The tissue that fills most of each voxel"}),
+    "atlas": ("seg-neuromorphometrics_dseg", {"Description": "The atlas, carried to the scan"}),
+    "vbm": ("desc-modulated_probseg", {"Description": "Grey matter times the Jacobian determinant"}),
+}
+_LABELS = {"tissues": {1: "GM", 2: "WM", 3: "CSF"}, "atlas": WHOLE_REGIONS}
+
+
+def describe_dataset(root: Path, *, simulated: bool) -> None:
+    description = {
+        "Name": "brainprep" + " (simulated scans)" * simulated,
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "brainprep", "Version": version("brainprep")}],
+    }
+    write_text(root / "dataset_description.json", json.dumps(description, indent=1) + "\n")
+    write_text(root / ".bidsignore", "\n".join(_NOT_BIDS) + "\n")
+
+
+def describe_derivatives(root: Path, roles: Set[str]) -> None:
+    """For the roles that some scan has: BIDS allows no sidecar without its image."""
+    for role, (stem, fields) in _SIDECARS.items():
+        sidecar, table = root / f"{stem}.json", root / f"{stem}.tsv"
+        if role not in roles:
+            sidecar.unlink(missing_ok=True)
+            table.unlink(missing_ok=True)
+            continue
+        write_text(sidecar, json.dumps(fields, indent=1) + "\n")
+        if role in _LABELS:
+            write_text(
+                table, "index\tname\n" + "".join(f"{i}\t{name}\n" for i, name in _LABELS[role].items())
+            )
