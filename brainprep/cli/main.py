@@ -1,6 +1,7 @@
 """The `brainprep` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,6 +16,23 @@ app = typer.Typer(
 )
 for commands in (run, check, store, learn, containers, reference, steps):
     app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"brainprep {version('brainprep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""What makes OUTPUT a BIDS derivatives data set. Sidecars stand once at the top, and every scan inherits them."""
+"""What makes OUTPUT a BIDS derivatives data set. Sidecars stand at the top, for all scans."""
 
 import json
 from collections.abc import Set

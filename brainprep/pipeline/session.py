@@ -70,8 +70,9 @@ class Session:
         self._acquire()
         end_survivors(self.layout)
         # Snakemake and matplotlib keep caches under the home folder, which may be read-only or be OUTPUT.
-        caches = str(self.layout.private / "cache")
-        os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=caches, MPLCONFIGDIR=caches)
+        (caches := self.layout.private / "cache").mkdir(exist_ok=True)
+        os.environ.update(BRAINPREP_CACHE=str(cache_root()))
+        os.environ.update(XDG_CACHE_HOME=str(caches), MPLCONFIGDIR=str(caches))
         preflight.prepare_stages(self.plan)
         if self.plan.deployment.containers:
             self.container_arguments = preflight.container_arguments(self.plan)

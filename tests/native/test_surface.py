@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from brainprep.native.surface import measures, topology
 from brainprep.native.surface.collisions import crossing_faces, untangle
+from brainprep.native.surface.compiled import kernel_folder
 from brainprep.native.surface.folding import register_folds
 from brainprep.native.surface.inflation import inflate
 from brainprep.native.surface.mesh import Mesh, unit
@@ -136,3 +137,9 @@ def test_an_xhemi_vertex_is_the_same_place_on_both_sides(templates):
     )
     assert np.corrcoef(left, right)[0, 1] > 0.9
     assert (template_array("lh.xhemi_desikan") == template_array("rh.xhemi_desikan")).mean() > 0.9
+
+
+def test_kernels_are_kept_elsewhere_when_the_template_cache_cannot_take_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAINPREP_CACHE", str(tmp_path / "absent"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert kernel_folder().parent == tmp_path

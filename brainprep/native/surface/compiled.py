@@ -1,18 +1,27 @@
-"""How our kernels are compiled: once, into brainprep's cache, and free to run side by side in threads."""
+"""How our kernels are compiled: once, into a cache, and free to run side by side in threads."""
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+from platformdirs import user_cache_path
 
 from brainprep.templates.cache import cache_root
 
-# Numba refuses to compile a cached kernel when it has nowhere to write, as on a node with a read-only home.
-_WRITABLE = os.access(cache_root(), os.W_OK)
-if _WRITABLE:
-    numba.config.CACHE_DIR = str(cache_root() / "kernels")  # type: ignore[attr-defined]
+
+def kernel_folder() -> Path | None:
+    """Beside the templates or, where those are read-only, in the user's cache, which a run puts in OUTPUT."""
+    writable = (folder for folder in (cache_root(), user_cache_path()) if os.access(folder, os.W_OK))
+    return next((folder / "brainprep-kernels" for folder in writable), None)
+
+
+# Numba refuses to compile a cached kernel when it has nowhere to write.
+_FOLDER = kernel_folder()
+if _FOLDER:
+    numba.config.CACHE_DIR = str(_FOLDER)  # type: ignore[attr-defined]
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    return numba.njit(cache=_WRITABLE, nogil=True, error_model="numpy")(function)
+    return numba.njit(cache=bool(_FOLDER), nogil=True, error_model="numpy")(function)
