@@ -15,7 +15,7 @@ WHITE_RANGE_MM = (-1.2, 0.8)  # from the solid's surface, which errs on the larg
 THINNEST_BLADE_MM = 0.5  # of white matter
 THINNEST_MM, THICKEST_MM = 0.5, 5.0  # of cortex; the upper limit is FreeSurfer's
 SULCAL_GAP_MM = 0.15  # that opposite banks leave between them
-LEAST_DROP = 0.22  # on the tissue scale: a smaller fall in brightness is still cortex
+LEAST_DROP = 0.18  # on the tissue scale: a smaller fall in brightness is still cortex
 
 
 def _read(volume: Volume, points: np.ndarray) -> np.ndarray:
