@@ -1,22 +1,32 @@
-"""Both hemispheres of a 1 mm head on 2 cores, beside the cat-surf chain. Takes about 10 minutes."""
+"""Surfaces, and all three streams, of a 1 mm head on 2 cores, beside the peers. Takes 15 minutes."""
 
 import shutil
 import sys
 
 from benchmarks.harness import Scorecard, cost_of
-from benchmarks.runs import WORK, as_nifti, derivative, input_folder, real_scan, run_command, run_peer
+from benchmarks.runs import (
+    WORK,
+    as_nifti,
+    derivative,
+    input_folder,
+    peer_templates,
+    real_scan,
+    run_command,
+    run_peer,
+)
 from brainprep.native import files
 from brainprep.native.surface.filling import fill_hemisphere
 from brainprep.native.volume import relabel_aligned, resample_aligned, respace
+from brainprep.simulate.cortex import measured_thickness
 
 
 def main() -> None:
     card, work = Scorecard(), WORK / "surface-speed"
     shutil.rmtree(work, ignore_errors=True)
     scans, output = input_folder(work / "input", {"aomic": as_nifti(real_scan("aomic"))}), work / "output"
-    cost_of(
-        [*run_command(scans, work / "warm-up", "surface"), "--cores", 2], stdout=sys.stderr
-    )  # compiles the kernels
+    measured_thickness(2.5)  # compiles most kernels; any others count against us
+    whole = cost_of([*run_command(scans, work / "whole", "surface"), "--cores", 2], stdout=sys.stderr)
+    card.note("brainprep run, all three streams: seconds", whole.seconds)
     volumes = cost_of([*run_command(scans, output, "vbm"), "--cores", 2], stdout=sys.stderr)
     ours = cost_of([*run_command(scans, output, "surface"), "--cores", 2], stdout=sys.stderr)
     card.note("brainprep run, quasi-raw and VBM: seconds", volumes.seconds)
@@ -32,6 +42,12 @@ def main() -> None:
     peer = run_peer("cat_surf_chain.py", [[work / f"{side}.nii"] for side in "LR"], processes=2, threads=1)
     card.note("cat-surf chain, a process a hemisphere: seconds", peer.seconds)
     card.target("Times faster than the cat-surf chain", peer.seconds / ours.seconds, ">=", 5)
+    job = (scans / "sub-aomic_T1w.nii.gz", peer_templates(), work / "peer")
+    chain = run_peer("ants_chain.py", [job], processes=1, threads=2)
+    card.note("ANTs chain, two threads: seconds", chain.seconds)
+    card.target(
+        "All three streams, times faster than both", (chain.seconds + peer.seconds) / whole.seconds, ">=", 7
+    )
     card.target("Peak memory, GB", ours.peak_gb, "<", 4)
     card.finish()
 
