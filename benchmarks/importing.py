@@ -132,28 +132,30 @@ def with_images(card: Scorecard, folder: Path, count: int = 10) -> None:
         card.note(f"{tool}: images, s a run on one core", seconds / count)
 
 
+def linearity(card: Scorecard, seconds_at: dict[int, dict[str, float]]) -> None:
+    """The smallest cohort's time is taken off, or start-up would hide a growth that is faster than linear."""
+    least, *_, small, large = sorted(seconds_at)
+    for title, start in seconds_at[least].items():
+        before, after = ((seconds_at[count][title] - start) / (count - least) for count in (small, large))
+        card.target(f"{title}: time a run, {large} over {small}", after / before, "<=", LINEAR)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="*", default=[10, 1000, 10_000])
     parser.add_argument("--no-images", action="store_true")
     options, card = parser.parse_args(), Scorecard()
-    each: dict[int, dict[str, float]] = {}
+    seconds_at: dict[int, dict[str, float]] = {}
     for count in options.runs:
         with tempfile.TemporaryDirectory() as scratch:
-            costs = imports(Path(scratch), count) | commands(Path(scratch))
-            for title, cost in costs.items():
+            costs = imports(Path(scratch), count)
+            for title, cost in (costs | commands(Path(scratch))).items():
                 card.note(f"{count} runs: {title}, s (peak {cost.peak_gb:.2f} GB)", cost.seconds)
             for title, seconds in functions(Path(scratch, "out")).items():
                 card.note(f"{count} scans: {title}, ms", 1000 * seconds)
-            each[count] = {title: cost.seconds / count for title, cost in costs.items()}
-    for small, large in zip(options.runs[-2:-1], options.runs[-1:], strict=False):
-        for title, seconds in each[large].items():
-            card.target(
-                f"{title}: time a run at {large} over that at {small}",
-                seconds / each[small][title],
-                "<=",
-                LINEAR,
-            )
+            seconds_at[count] = {title: cost.seconds for title, cost in costs.items()}
+    if len(options.runs) >= 3:
+        linearity(card, seconds_at)
     if not options.no_images:
         with tempfile.TemporaryDirectory() as scratch:
             with_images(card, Path(scratch))

@@ -46,6 +46,7 @@ class Store:
         self.path = locate(path)
         self._lease = Lease(self.path)
         self._snapshot = Snapshot(self.path)
+        self._files_of: dict[str, pd.Series] = {}  # shared by every selection
         self._all = self._scans = self._frame("scans").set_index("scan_id")
         wanted = [self.feature(name) for name in listed(() if features is None else features)]
         if include == "passed":
@@ -96,12 +97,12 @@ class Store:
 
     def has(self, feature: str) -> pd.Series:
         """For each scan, whether it has values of the feature."""
-        held = tables.ids_of(self._snapshot.table(index_file(self.feature(feature).name), ["scan_id"]))
+        held = self._files(feature).index
         return pd.Series(held.get_indexer(self._scans.index) >= 0, self._scans.index, name=feature)
 
     def provenance(self, feature: str) -> pd.DataFrame:
         """For each scan: `input_sha256`, the `provenance` dict, and an array's `file` and `sha256`."""
-        index = self._index(feature)
+        index = self._index(feature).reindex(self._scans.index)
         index["provenance"] = index["provenance"].map(json.loads, na_action="ignore")
         return index.astype(object).where(index.notna(), None)
 
@@ -172,7 +173,7 @@ class Store:
         spec = self.feature(feature)
         if spec.kind == "table":
             return self.table(feature, tiv="raw").to_numpy(copy=True).reshape(len(self), *spec.shape)
-        files = self._index(feature, ["scan_id", "file"])["file"].fillna("").to_numpy()
+        files = self._files(feature).reindex(self._scans.index).fillna("").to_numpy()
         return LazyArray(self.path, spec, self._scans.index, files, self._lease)
 
     def matrix(
@@ -290,7 +291,13 @@ class Store:
 
     def _index(self, feature: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         index = self._snapshot.table(index_file(self.feature(feature).name), columns)
-        return index.to_pandas().set_index("scan_id").reindex(self._scans.index)
+        return index.to_pandas().set_index("scan_id")
+
+    def _files(self, feature: str) -> pd.Series:
+        """By scan that has the feature, its array's file. It is kept, since `image` asks for every scan."""
+        if feature not in self._files_of:
+            self._files_of[feature] = self._index(feature, ["scan_id", "file"])["file"]
+        return self._files_of[feature]
 
     def _passed(self, feature: Feature) -> pd.Series:
         overall = self._all["qc_pass"]
@@ -299,7 +306,8 @@ class Store:
 
     def _positions(self, ids: Iterable[str]) -> np.ndarray:
         wanted = pd.Index(listed(ids))
-        left_out = wanted[(self._scans.index.get_indexer(wanted) < 0) & wanted.isin(self._all.index)]
+        in_store = self._all.index.get_indexer(wanted) >= 0
+        left_out = wanted[in_store & (self._scans.index.get_indexer(wanted) < 0)]
         if len(left_out):
             raise UsageError(
                 f"{left_out[0]} is in the store, but not in this selection.",

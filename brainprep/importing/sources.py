@@ -16,6 +16,8 @@ def import_source(request: Request, output: Path) -> Path:
     source, store = request.source, store_folder(output)
     if not source.exists():
         raise UsageError(f"{source} does not exist.")
+    if output.exists() and source.samefile(output):
+        raise UsageError(f"{source} is the source, which is only read.", "Give another folder as OUTPUT.")
     if source.is_dir() and holds_runs(source, output):
         from brainprep.importing.runs.update import import_runs
 

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 
@@ -209,3 +210,34 @@ def test_the_real_results_go_into_one_output(brainprep, real_data, out):
     for scan_id, titles in {"sub-bertv6": ["Scan", "Tissues"], "sub-IXI170Guys0843": ["Warped"]}.items():
         page = (out / f"reports/scans/{scan_id}.html").read_text()
         assert re.findall(r'webp" alt="(\w+)"', page) == titles
+
+
+def test_a_cohort_of_failures_with_odd_names_gives_rows_and_safe_pages(brainprep, source, out):
+    for name in ("<b>Zoë 7", "=cmd"):
+        write(source / name / "scripts/recon-all.log", "ERROR: <script>x</script>\nexited with ERRORS\n")
+    write(source / "report/catlog_anna.txt", "CAT12.9 r2577\n")
+    assert brainprep("import", source, source)[0] == 2
+    for _ in range(2):
+        assert brainprep("import", source, out)[0] == 3
+    store = everything(out)
+    assert store.scans["status"].to_dict() == dict.fromkeys(["sub-anna", "sub-bZoe7", "sub-cmd"], "failed")
+    assert not store.features and not verify(out).problems
+    pages = "".join(path.read_text() for path in out.rglob("*.html"))
+    assert "<script>x" not in pages and "<b>Zo" not in pages
+
+
+@pytest.mark.full
+def test_an_imported_store_can_be_exported_merged_and_trained_on(brainprep, source, out, tmp_path):
+    for person in range(1, 31):
+        subject(source / f"{person:02}", person)
+    write(source / "participants.tsv", "id\tage\n" + "".join(f"{n}\t{20 + 2 * n}\n" for n in range(1, 31)))
+    brainprep("import", source, out)
+    assert brainprep("export", out, tmp_path / "export")[0] == 0
+    assert brainprep("merge", out, "--prefix", "A", "--into", tmp_path / "merged")[0] == 0
+    subject(source / "31", 31)
+    assert brainprep("import", source, tmp_path / "merged")[0] == 0
+    assert everything(tmp_path / "merged").scans.index[-2:].tolist() == ["sub-A29", "sub-A30"]
+    assert len(everything(tmp_path / "merged")) == 31
+    training = ("--target", "age", "--features", "desikan_roi", "--model", "ridge", "--name", "age")
+    assert brainprep("train", out, *training)[0] == 0
+    assert json.loads((out / "models/age/metrics.json").read_text())["internal"]["mae"] < 2

@@ -43,6 +43,7 @@ def rows(out, scan_id):
 
 def test_surfaces_are_drawn_where_the_brain_is(source):
     images = read_images(image_files(FREESURFER, with_images(subject(source))))
+    assert np.asarray(images["tissues"].dataobj)[[44, 32], 32, 32].tolist() == [2, 0]
     for name, side in (("L", "lh"), ("R", "rh")):
         distances = np.linalg.norm(images["surfaces"][name].white - apply_affine(LIA, CENTRES[side]), axis=1)
         np.testing.assert_allclose(distances, 20, atol=1e-3)

@@ -37,6 +37,7 @@ def simulate(path):
             writer.put("vbm_roi", scan_id, ml * VBM_GRID.voxel_ml, input_sha256=None)
 
 
+@pytest.mark.full
 def test_the_example_notebook_runs_and_finds_the_simulated_effect(tmp_path, monkeypatch):
     simulate(tmp_path / "store")
     monkeypatch.setenv("BRAINPREP_OUTPUT", str(tmp_path))

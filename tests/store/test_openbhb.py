@@ -89,7 +89,7 @@ def test_nidl_loads_the_export(exported, tmp_path):
     """Only nidl's loader is fetched and run: the package pins an older scikit-learn than ours."""
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, "nidl==0.0.2"]
     subprocess.run(install, check=True)
-    loader = runpy.run_path(tmp_path / "nidl" / "datasets" / "openbhb.py")["OpenBHB"]
+    loader = runpy.run_path(str(tmp_path / "nidl/datasets/openbhb.py"))["OpenBHB"]
     names = {"vbm": "vbm", "quasiraw": "quasiraw", "vbm_roi": "vbm_roi"}
     names |= {f"fs_{name}": name for name in ("xhemi", "desikan_roi", "destrieux_roi")}
     for n, split in ((1, "train"), (2, "external_val")):

@@ -1,5 +1,6 @@
 """The images of a run that QC can draw. Whichever of them exist are used."""
 
+import gzip
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def read_images(files: dict[str, Path]) -> dict[str, Any]:
     if "warped" in files:
         images["warped"] = nib.load(files["warped"])
     if "head" in files:
-        head = images["corrected"] = nib.MGHImage.from_filename(files["head"])
+        head = images["corrected"] = _read_mgz(files["head"])
         to_scanner = head.affine @ np.linalg.inv(head.header.get_vox2ras_tkr())
         images["surfaces"] = {
             name: _hemisphere(files, side, to_scanner)
@@ -48,8 +49,13 @@ def read_images(files: dict[str, Path]) -> dict[str, Any]:
             if all(f"{side}.{kind}" in files for kind in _SURFACES)
         }
     if "labels" in files:
-        images["tissues"] = _tissues(nib.MGHImage.from_filename(files["labels"]))
+        images["tissues"] = _tissues(_read_mgz(files["labels"]))
     return images
+
+
+def _read_mgz(path: Path) -> nib.MGHImage:
+    """Given the file, nibabel would unzip it twice, since part of the header comes after the voxels."""
+    return nib.MGHImage.from_bytes(gzip.decompress(path.read_bytes()))
 
 
 def _hemisphere(files: dict[str, Path], side: str, to_scanner: np.ndarray) -> Hemisphere:
@@ -59,10 +65,11 @@ def _hemisphere(files: dict[str, Path], side: str, to_scanner: np.ndarray) -> He
 
 
 def _tissues(labels: nib.MGHImage) -> nib.Nifti1Image:
-    tissue = np.ones(257, np.uint8)  # the last stands for the cortical labels, which start at 1000
-    tissue[0], tissue[list(_WHITE)], tissue[list(_FLUID)] = 0, 2, 3
     ids = np.asarray(labels.dataobj).T  # in the order of the file, which is quickest
-    return nib.Nifti1Image(tissue.take(ids.astype(np.intp), mode="clip").T, labels.affine)
+    brain = ids != 0
+    tissues, within = np.zeros(ids.shape, np.uint8), ids[brain]
+    tissues[brain] = 1 + np.isin(within, _WHITE) + 2 * np.isin(within, _FLUID)
+    return nib.Nifti1Image(tissues.T, labels.affine)
 
 
 @cache
