@@ -11,7 +11,7 @@ from brainprep.learn import layout
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.explain import explain
-from brainprep.learn.experiment import Experiment
+from brainprep.learn.experiment import Experiment, Run
 from brainprep.learn.fitting import EMBEDDING
 from brainprep.learn.inputs.splits import FITTING, TESTS
 from brainprep.learn.inputs.study import Study
@@ -60,7 +60,9 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
     folder.withdraw()
     folder.keep_only(study.runs)
     final = {run: result for run, result in results.items() if not run.size}
-    summary, tested = _about(study), None
+    summary, tested = _about(study) | _over_runs(final), None
+    if summary.get("representation", {}).get("collapsed"):
+        summary["notes"].append(_COLLAPSED)
     if study.labelled.any():
         predictions = _predictions(study, folder)
         tested = (
@@ -70,16 +72,6 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
         summary |= _scores(study.target, tested)
         if experiment.split.train_sizes:
             summary["learning_curve"] = _learning_curve(study, predictions)
-    if experiment.has_linear_head:
-        summary["representation"] = _representation([result["representation"] for result in final.values()])
-        summary["notes"] += [_COLLAPSED] * summary["representation"]["collapsed"]
-    if validations := [result["validation"] for result in final.values() if "validation" in result]:
-        summary["validation"] = pd.DataFrame(validations).mean().to_dict()
-    if experiment.probes:
-        summary["probes"] = pd.DataFrame(result["probes"] for result in final.values()).mean().to_dict()
-        summary["probes_by_run"] = {run.name: result["probes"] for run, result in final.items()}
-    if not experiment.is_network:
-        summary["settings"] = {run.name: result["setting"] for run, result in final.items()}
     explanation = explain(study, folder) if experiment.explain and tested is not None else None
     if explanation:
         layout.write_table(folder.path / layout.IMPORTANCE, explanation.table.reset_index())
@@ -185,10 +177,21 @@ def _learning_curve(study: Study, predictions: pd.DataFrame) -> list[dict[str, A
     ]
 
 
-def _representation(results: list[dict[str, float]]) -> dict[str, Any]:
-    """One collapsed run is enough to say so."""
-    frame = pd.DataFrame(results)
-    return frame.mean().to_dict() | {"collapsed": bool(frame["collapsed"].any())}
+def _over_runs(results: dict[Run, dict[str, Any]]) -> dict[str, Any]:
+    """Whatever the runs recorded of themselves. One collapsed run is enough to say so."""
+
+    def each(key: str) -> dict[str, Any]:
+        return {run.name: result[key] for run, result in results.items() if key in result}
+
+    summary = {
+        key: pd.DataFrame(list(each(key).values())).mean().to_dict()
+        for key in ("representation", "validation", "probes")
+        if each(key)
+    }
+    if representation := summary.get("representation"):
+        representation["collapsed"] = bool(representation["collapsed"])
+    by_run = {"probes_by_run": each("probes"), "settings": each("setting")}
+    return summary | {key: values for key, values in by_run.items() if values}
 
 
 def _seen(study: Study) -> pd.DataFrame:

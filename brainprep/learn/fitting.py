@@ -1,7 +1,7 @@
 """One run: fit a model and its linear companion on one split, and predict that split's tests."""
 
 import shutil
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -41,52 +41,68 @@ def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> Non
     if writes:
         _clear(folder, keep=checkpoint)
     fits: dict[str, Fitted] = {}
-    record: dict[str, Any] = {}
+    record: dict[str, Any] = {"fingerprint": study.fingerprint}
     if experiment.is_network:
         from brainprep.learn.network_fit import NetworkFit
 
         network = NetworkFit(study, run, study.roles(run))
         fits[MODEL], record["history"] = network.fit(checkpoint)
-        if writes and experiment.has_linear_head:
-            fits[RANDOM] = network.random()
-    elif writes:
+    if not writes:
+        return
+    if not experiment.is_network:
         fits[MODEL], record["setting"] = _fit_classical(study, run, roles, folder, experiment.model)
-    if writes:
-        record |= _evaluate(study, run, fits, folder)
-        write_json(folder / RESULT, record | {"fingerprint": study.fingerprint})
-        checkpoint.unlink(missing_ok=True)
+    features = _features(study, fits[MODEL])
+    if experiment.has_linear_head:
+        fits[RANDOM] = network.random()
+        record["representation"] = _fit_heads(study, run, fits, features, folder)
+    if study.labelled.any() and experiment.model != linear_model(study) and run.member == 0:
+        fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
+    _save(study, run, fits, folder)
+    write_json(folder / RESULT, record | _figures(study, run, fits[MODEL], features, folder))
+    checkpoint.unlink(missing_ok=True)
 
 
-def _evaluate(study: Study, run: Run, fits: dict[str, Fitted], folder: Path) -> dict[str, Any]:
-    """Fit the linear heads and the companion, save the models, and test them. Return the run's figures."""
-    experiment, roles, record = study.experiment, study.labelled_roles(run), dict[str, Any]()
-    features: dict[str, np.ndarray] = {}
-    if experiment.has_linear_head or (experiment.is_network and experiment.probes):
-        features = {kind: fit.embed(study.data, np.arange(len(roles))) for kind, fit in fits.items()}
-    if RANDOM in fits:
-        sample = _sample(study.roles(run), collapse.SCANS)
-        record["representation"] = collapse.diagnose(features[MODEL][sample], features[RANDOM][sample])
-    if study.labelled.any():
-        for kind in fits if experiment.has_linear_head else ():
-            head, _ = _search(study, run, roles, folder, linear_model(study), features[kind].__getitem__)
-            cast("Network", fits[kind].estimator).set_head(head.solution)
-        if experiment.model != linear_model(study) and run.member == 0:
-            fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
-        write_table(folder / PREDICTIONS, _predictions(study, roles, fits))
+def _features(study: Study, fitted: Fitted) -> Reader:
+    """A network's are computed once, when first read. A classical model's may not fit in memory."""
+    if not study.experiment.is_network:
+        return partial(fitted.embed, study.data)
+    everyones = cache(lambda: fitted.embed(study.data, np.arange(len(study.y))))
+    return lambda rows: everyones()[rows]
+
+
+def _fit_heads(
+    study: Study, run: Run, fits: dict[str, Fitted], features: Reader, folder: Path
+) -> dict[str, float]:
+    """Give the encoder and the random one their linear probes. Return the measures of collapse."""
+    readers = {MODEL: features, RANDOM: _features(study, fits[RANDOM])}
+    for kind, read in readers.items() if study.labelled.any() else ():
+        head, _ = _search(study, run, study.labelled_roles(run), folder, linear_model(study), read)
+        cast("Network", fits[kind].estimator).set_head(head.solution)
+    sample = _sample(study.roles(run), collapse.SCANS)
+    return collapse.diagnose(readers[MODEL](sample), readers[RANDOM](sample))
+
+
+def _save(study: Study, run: Run, fits: dict[str, Fitted], folder: Path) -> None:
     for kind in fits.keys() - {RANDOM}:
         fits[kind].save(folder, kind)
+    if study.labelled.any():
+        write_table(folder / PREDICTIONS, _predictions(study, study.labelled_roles(run), fits))
     if run == study.runs[0]._replace(seed=run.seed):
         write_table(folder / EMBEDDING, _embedding(study, fits[MODEL], study.roles(run)))
-    if (
-        experiment.split.scheme == "holdout-kfold"
-        and experiment.is_network
-        and not experiment.has_linear_head
-    ):
-        record["validation"] = _validation(study, fits[MODEL], np.flatnonzero(roles == "validation"))
+
+
+def _figures(study: Study, run: Run, fitted: Fitted, features: Reader, folder: Path) -> dict[str, Any]:
+    """The probes and, where each fold validates a network on its own people, its scores on them."""
+    experiment, roles = study.experiment, study.roles(run)
+    figures: dict[str, Any] = {}
     if experiment.probes and not run.size:
-        read = features[MODEL].__getitem__ if features else partial(fits[MODEL].embed, study.data)
-        record["probes"] = probe(study, read, study.roles(run), folder / "scratch")
-    return record
+        figures["probes"] = probe(study, features, roles, folder / "scratch")
+    validated = experiment.is_network and not experiment.has_linear_head and "validation" in roles
+    if validated and experiment.split.scheme == "holdout-kfold":
+        rows = np.flatnonzero(roles == "validation")
+        scores = metrics.classification_scores if study.target.classes else metrics.regression_scores
+        figures["validation"] = scores(study.y[rows], fitted.predict(study.data, rows), np.zeros(len(rows)))
+    return figures
 
 
 def _clear(folder: Path, keep: Path) -> None:
@@ -134,11 +150,6 @@ def _predictions(study: Study, roles: np.ndarray, fits: dict[str, Fitted]) -> pd
         columns |= target.to_columns(fitted.predict(study.data, rows), "" if kind == MODEL else f"{kind}_")
     blind = target.ignoring_the_image(study.y[np.isin(roles, FITTING)], len(rows))
     return pd.DataFrame(columns | target.to_columns(blind, "baseline_"))
-
-
-def _validation(study: Study, fitted: Fitted, rows: np.ndarray) -> metrics.Scores:
-    scores = metrics.classification_scores if study.target.classes else metrics.regression_scores
-    return scores(study.y[rows], fitted.predict(study.data, rows), np.zeros(len(rows))) if len(rows) else {}
 
 
 def _sample(roles: np.ndarray, count: int) -> np.ndarray:

@@ -124,7 +124,7 @@ class Model:
         fits = (Fitted.load(self.folder.run(run), MODEL, self.experiment, self.target) for run in self.runs)
         prediction = self.target.mix([fitted.predict(data, rows) for fitted in fits])
         trained = seen.read_seen(self.folder.path)
-        known = np.isin(data.people, trained["mark"][trained["kind"] == seen.ID].unique())
+        known = pd.Index(data.people).isin(trained["mark"][trained["kind"] == seen.ID])
         frame = pd.DataFrame(self.target.to_columns(prediction) | {"id_in_training": known}, data.scans.index)
         frame.attrs["notes"] = data.notes + ["The model was trained on simulated scans."] * self.simulated
         return frame

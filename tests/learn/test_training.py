@@ -238,9 +238,9 @@ def test_labels_stay_text_in_the_report(make_table_store, experiment):
     assert "&lt;b&gt;$\\x$A" in page and "<b>" not in page
 
 
-@pytest.mark.parametrize("name", ["svm", "mlp"])
-def test_a_model_saved_in_format_1_still_gives_its_predictions(table_store, name):
+@pytest.mark.parametrize("name", ["format-1/svm", "format-1/mlp", "format-2/y-aware"])
+def test_a_model_saved_in_each_format_still_gives_its_predictions(table_store, name):
     """These were trained on the simulated `table_store`. They are never to be made again."""
-    folder = Path(__file__).parent / "format-1" / name
+    folder = Path(__file__).parent / name
     then = pd.read_parquet(folder / "predictions.parquet").set_index("scan_id")["predicted"]
     np.testing.assert_allclose(predict(folder, table_store)["predicted"][then.index], then, rtol=1e-4)

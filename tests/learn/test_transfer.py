@@ -82,7 +82,7 @@ def test_each_transfer_starts_from_the_encoder_and_tests_only_the_unseen(healthy
 def test_folds_test_each_unseen_person_once_and_nobody_else(healthy, experiment, settings):
     study = Study(healthy, experiment(target="diagnosis", **settings))
     assert sorted(people_tested(study)) == sorted(people(healthy / "models/pre", "internal"))
-    assert "54 people were seen" in study.data.notes[0]
+    assert study.data.notes == ["54 people were seen by an earlier model, and are kept out of the tests."]
 
 
 @pytest.mark.parametrize("scheme", ["kfold", "holdout-kfold"])
@@ -110,7 +110,8 @@ def test_a_copied_scan_gives_a_renamed_person_away(healthy, make_table_store):
 def test_another_store_with_another_recipe_records_both_and_stands_alone(healthy, make_table_store, tmp_path):
     source = shutil.copytree(healthy / "models/pre", tmp_path / "pre")
     output = make_table_store(people=40, recipe={"engine": "other"})
-    assert len(people_tested(Study(output, starting_from(source, output)))) < 20
+    by_ids = Study(output, starting_from(source, output))
+    assert len(people_tested(by_ids)) < 20 and "--other-people" in by_ids.data.notes[-1]
     split = {"folds": 2, "same_ids": False}
     scores = train(output, starting_from(source, output, name="m", split=split, training=BRIEF))
     assert scores["internal"]["people"] == 40 and "'simulated' -> 'other'" in scores["notes"][0]
@@ -144,8 +145,9 @@ def test_an_encoder_refuses_other_columns_inputs_or_networks(healthy, tmp_path):
         starting_from("prer", healthy)
 
 
-def test_a_model_of_format_1_can_start_another(table_store):
-    source = Path(__file__).parent / "format-1/mlp"
+@pytest.mark.parametrize("name", ["format-1/mlp", "format-2/y-aware"])
+def test_a_model_of_each_format_can_start_another(table_store, name):
+    source = Path(__file__).parent / name
     study = Study(table_store, starting_from(source, table_store))
     assert set(people_tested(study)) == people(source, "internal")
 

@@ -32,8 +32,6 @@ class Result(NamedTuple):
     @classmethod
     def read(cls, folder: Path) -> "Result":
         card = read_card(folder)
-        if not card.get("predicts", True):
-            raise UsageError(f"{folder} is an encoder without a probe, so it has no scores to compare.")
         splits = pd.read_parquet(folder / SPLITS)
         splits = splits[splits["role"].isin(FITTING) & splits["train_size"].isna()]
         fitted = set(zip(splits["fold"], splits["scan_id"], strict=True))
@@ -67,11 +65,16 @@ def metric_named(asked: str | None) -> str | None:
 
 def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
     """Models are compared with those of the same target. Where `metric` does not apply, MAE or AUC does."""
-    results = [Result.read(folder) for folder in dict.fromkeys(folder.resolve() for folder in folders)]
+    folders = list(dict.fromkeys(folder.resolve() for folder in folders))
+    unscored = [folder for folder in folders if not read_card(folder).get("predicts", True)]
+    results = [Result.read(folder) for folder in folders if folder not in unscored]
+    notes = [f"{folder.name} is an encoder without a probe, so it has no scores." for folder in unscored]
+    if not results:
+        raise UsageError(" ".join(notes))
     if len({result.name for result in results}) < len(results):
         results = [result._replace(name=f"{result.name} ({n})") for n, result in enumerate(results, 1)]
     rows: list[dict[str, Any]] = []
-    notes = ["These scans are simulated."] * any(result.metrics["simulated"] for result in results)
+    notes += ["These scans are simulated."] * any(result.metrics["simulated"] for result in results)
     notes += [f"{result.name} has collapsed." for result in results if _collapsed(result)]
     for target in dict.fromkeys(result.target for result in results):
         group = [result for result in results if result.target == target]

@@ -19,8 +19,10 @@ ALGORITHM_VERSION = 2  # raise it when the same experiment would give other numb
 USUAL_COVARIATES = ("age", "sex", "diagnosis")
 FEWEST_IN_CLASS = 4
 FEWEST_TO_FIT = 4
+_OTHER_PEOPLE = "If the ids here are other people's, give --other-people or `split: {same_ids: false}`."
 # Settings that leave any one run as it is: changing them reuses the finished runs.
-_BESIDE_THE_FIT = {"name", "resources", "explain", "one_job", "seeds", "members", "min_people"}
+# What counts of `init` is the checksum of its weights.
+_BESIDE_THE_FIT = {"name", "init", "resources", "explain", "one_job", "seeds", "members", "min_people"}
 
 
 class Study:
@@ -139,8 +141,7 @@ class Study:
         if not folds and self.inherited.seen.any():
             raise NotEnoughDataError(
                 "The encoder saw every person who could be tested.",
-                "Hold people out of pre-training. If the ids here belong to other people, say so with "
-                "--other-people or `split: {same_ids: false}`.",
+                f"Hold people out of pre-training. {_OTHER_PEOPLE}",
             )
         if not folds and self.experiment.objective and self.experiment.split.scheme == "column":
             raise NotEnoughDataError("The split leaves no scan to probe on.", "Mark some scans as `test`.")
@@ -187,6 +188,8 @@ class Study:
         inherited, notes = self.inherited, self.data.notes
         if count := len(set(self.people[inherited.seen.all(0) & self.labelled])):
             notes.append(f"{count} people were seen by an earlier model, and are kept out of the tests.")
+            if inherited.relies_on_ids():
+                notes.append(f"Some were recognised by their id alone. {_OTHER_PEOPLE}")
         for run in self.runs if inherited.sources else ():
             external = set(self.sites[self.roles(run) == "external"].tolist())
             if shared := sorted(external & inherited.sites_seen(run.fold)):

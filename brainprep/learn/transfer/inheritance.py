@@ -47,12 +47,18 @@ class Inheritance:
     @cached_property
     def seen(self) -> np.ndarray:
         """For each fold and scan, whether the person was seen before. They may train, but never test."""
-        split = self.experiment.split
-        table = np.tile(self._seen_by_embeddings(), (split.n_folds, 1))
+        return self._seen(same_ids=self.experiment.split.same_ids)
+
+    def relies_on_ids(self) -> bool:
+        """Whether anyone counts as seen of whom no scan is identical to a seen one."""
+        return bool((self.seen != self._seen(same_ids=False)).any())
+
+    def _seen(self, *, same_ids: bool) -> np.ndarray:
+        folds = self.experiment.split.n_folds
+        table = np.tile(self._seen_by_embeddings(), (folds, 1))
         for source in self.sources.values():
             for fold, row in enumerate(table):
-                theirs = source.seen(fold, split.n_folds)
-                row |= seen.recognised(self.data, self.marks, theirs, same_ids=split.same_ids)
+                row |= seen.recognised(self.data, self.marks, source.seen(fold, folds), same_ids=same_ids)
         return table
 
     def _seen_by_embeddings(self) -> np.ndarray:
