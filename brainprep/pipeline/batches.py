@@ -17,7 +17,7 @@ from pathlib import Path
 from brainprep.pipeline.measure import is_measured, measure
 from brainprep.pipeline.plan import MEASURE, SCANS, Plan
 from brainprep.pipeline.scan_jobs import ScanWork
-from brainprep.pipeline.scheduling import LAST_ATTEMPT, TRIES, marker
+from brainprep.pipeline.scheduling import LAST_ATTEMPT, TRIES, journal, read_journal
 
 
 class Batch:
@@ -25,14 +25,13 @@ class Batch:
         self.plan, self.attempt, self.threads = plan, attempt, threads
         self.scan_ids = plan.batches[name] if rule == SCANS else [name]
         self.waiting = {step: set(plan.scan_jobs[step]) for step in plan.steps_of(rule)}
-        self.journal = plan.layout.root / marker(plan.token, f"started/{rule}", name)
+        self.journal = journal(plan, rule, name)
         self.journal.parent.mkdir(parents=True, exist_ok=True)
-        lines = self.journal.read_text().splitlines() if self.journal.exists() else []
-        self.starts = Counter(tuple(line.split()) for line in lines)
+        self.starts = Counter(read_journal(plan, rule, name))
 
     def run(self) -> bool:
         """False if a step is worth another attempt."""
-        started = {start[0] for start in self.starts if start}
+        started = {scan_id for scan_id, _ in self.starts}
         finished = [self._scan(scan_id) for scan_id in sorted(self.scan_ids, key=started.__contains__)]
         return all(finished)
 
@@ -72,8 +71,8 @@ class Batch:
 
     @contextmanager
     def _started(self, scan_id: str, step: str) -> Iterator[None]:
-        with self.journal.open("a") as journal:
-            print(scan_id, step, file=journal)
+        with self.journal.open("a") as file:
+            print(scan_id, step, file=file)
         self.starts[scan_id, step] += 1
         with _logging_to(self.plan.layout.log(step, scan_id), append=self.starts[scan_id, step] > 1):
             yield

@@ -14,7 +14,7 @@ import psutil
 from brainprep.config import parse_config
 from brainprep.pipeline.plan import Deployment, Plan
 from brainprep.pipeline.progress import show_progress
-from brainprep.pipeline.session import open_session
+from brainprep.pipeline.session import LOCAL, open_session
 from brainprep.pipeline.status import status_of
 from brainprep.shipped import WORKFLOW
 from brainprep.templates.cache import cache_root
@@ -51,9 +51,9 @@ def launch(settings: Mapping[str, Any], arguments: Sequence[str], *, cores: int 
         return summarise(plan)
 
     dry = theirs.dryrun or theirs.executor == "dryrun"
-    local = theirs.executor in (None, "local", "dryrun")
+    local = theirs.executor in (None, LOCAL, "dryrun")
     if plan.cohort_jobs and not dry:
-        session.get_ready(local=local)
+        session.get_ready(theirs.executor or LOCAL)
     write_text(saved := plan.layout.private / "config.json", plan.config.model_dump_json())
     ours += ["--configfile", saved, "--directory", plan.layout.root]
     ours += [] if dry or theirs.quiet or not local else ["--quiet", "all"]

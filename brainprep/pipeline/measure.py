@@ -26,7 +26,7 @@ def is_measured(layout: Layout, scan_id: str) -> bool:
 
 def measure(layout: Layout, scan: Scan) -> None:
     done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
-    paths = {}
+    paths: dict[str, Path] = {}
     for stream, record in done.items():
         stage = stage_of(record.engine, stream)
         made = {role: layout.derivative(scan, role, stage.files) for role in stage.files}

@@ -24,6 +24,12 @@ from featurestore.errors import UsageError
 _UNSAFE_IN_OUTPUT = re.compile(r"""['"\\$`:,%\n]""")
 _UNSAFE_IN_IMAGE = re.compile(r"[^\w./+@=-]")
 
+# Jobs need these even if the user's arguments include --cleanenv.
+_PASSED_VARIABLES = (
+    *("BRAINPREP_CACHE", "XDG_CACHE_HOME", "MPLCONFIGDIR", "TMPDIR", "CUDA_VISIBLE_DEVICES"),
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+)
+
 
 class Sight(BaseModel):
     """What the host asks a job's environment to confirm."""
@@ -94,7 +100,7 @@ def prepare_stages(plan: Plan) -> None:
 
 
 def container_arguments(plan: Plan) -> str:
-    """What Snakemake must give Apptainer, as shell text. $TMPDIR is read on the job's own node."""
+    """What Snakemake must give Apptainer, as shell text. Variables are read on the job's own node."""
     inputs = folders_for(
         _scan_paths(plan), plan.config.input.resolve() if plan.config.input.is_dir() else None
     )
@@ -104,7 +110,8 @@ def container_arguments(plan: Plan) -> str:
     gpu = plan.config.device == "cuda" or any(e.resources.gpus for e in plan.config.experiments)
     words = [word for folder in sorted(binds) for word in binds[folder].words()]
     ours = shlex.join([*words, *plan.config.container_args, *["--nv"] * gpu])
-    return f'{ours} --bind "${{TMPDIR:-/tmp}}" {plan.deployment.arguments}'.strip()
+    passed = " ".join(f'${{{name}:+--env "{name}=${name}"}}' for name in _PASSED_VARIABLES)
+    return f'{ours} --bind "${{TMPDIR:-/tmp}}" {passed} {plan.deployment.arguments}'.strip()
 
 
 def check_inside(plan: Plan, arguments: str, *, local: bool) -> None:

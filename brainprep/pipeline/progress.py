@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from brainprep.pipeline.plan import MEASURE, SCANS, Plan
-from brainprep.pipeline.scheduling import cost_of, marker
+from brainprep.pipeline.scheduling import cost_of, marker, read_journal
 
 POLL_SECONDS = 1.0
 LOG_SECONDS = 30.0  # between lines, where there is no terminal to draw on
 _COHORT_SECONDS_A_SCAN = 0.4  # of each cohort step
 
 
-class _Tracker:
+class Tracker:
     """Steps count by their usual cost, so the bar moves evenly whatever order they run in."""
 
     def __init__(self, plan: Plan) -> None:
@@ -28,16 +28,17 @@ class _Tracker:
         self.share, self.end = 0.0, 0.0
 
     def _ended(self, rule: str) -> set[str]:
-        try:
-            return {
-                path.name for path in (self.plan.layout.root / marker(self.plan.token, rule, "")).iterdir()
-            }
-        except FileNotFoundError:
-            return set()
+        return {path.name for path in (self.plan.layout.root / marker(self.plan.token, rule, "")).glob("*")}
 
     def poll(self) -> str:
-        finished = {scan_id for name in self._ended(SCANS) for scan_id in self.plan.batches[name]}
-        counts = {step: len(ids & (finished | self._ended(step))) for step, ids in self.jobs.items()}
+        ended = self._ended(SCANS)
+        finished = {scan_id for name in ended for scan_id in self.plan.batches[name]}
+        passed = {step: finished | self._ended(step) for step in self.jobs}
+        for name in self._ended(f"started/{SCANS}") - ended:
+            for scan_id, step in read_journal(self.plan, SCANS, name)[:-1]:
+                passed[step].add(scan_id)
+        finished = passed[MEASURE]
+        counts = {step: len(ids & passed[step]) for step, ids in self.jobs.items()}
         done = sum(self.cost[step] * count for step, count in counts.items())
         total = sum(self.cost[step] * len(ids) for step, ids in self.jobs.items())
         now = time.monotonic()
@@ -51,7 +52,7 @@ class _Tracker:
 
 @contextmanager
 def show_progress(plan: Plan) -> Iterator[None]:
-    tracker, console, stop = _Tracker(plan), Console(stderr=True), threading.Event()
+    tracker, console, stop = Tracker(plan), Console(stderr=True), threading.Event()
     columns = (
         BarColumn(),
         TextColumn("{task.percentage:3.0f}%"),

@@ -1,5 +1,6 @@
 """How the plan's work becomes Snakemake's jobs, and what each asks for."""
 
+import re
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import ceil
@@ -24,6 +25,18 @@ _MEASURING = Cost(core_seconds=2, megabytes=0.5, memory_mb=2000, minutes=1, most
 def marker(token: str, step: str, name: str) -> str:
     """An empty file that tells Snakemake a job has ended. What was done is in the records."""
     return f"{PRIVATE}/markers/{token}/{step}/{name}"
+
+
+def journal(plan: Plan, rule: str, name: str) -> Path:
+    """Where a job notes each step before it starts it, as a line with the scan and the step."""
+    return plan.layout.root / marker(plan.token, f"started/{rule}", name)
+
+
+def read_journal(plan: Plan, rule: str, name: str) -> list[tuple[str, str]]:
+    try:
+        return re.findall(r"^(\S+) (\S+)\n", journal(plan, rule, name).read_text(), re.MULTILINE)
+    except FileNotFoundError:
+        return []
 
 
 def make_batches(plan: Plan, cores: int, nodes: int | None) -> dict[str, list[str]]:

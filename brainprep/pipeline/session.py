@@ -24,6 +24,7 @@ from brainprep.templates.cache import cache_root, template_folder
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic, write_text
 
+LOCAL, SLURM = "local", "slurm"
 OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where a relative OUTPUT is wrong
 
 
@@ -60,12 +61,15 @@ class Session:
             flush=True,
         )
 
-    def get_ready(self, *, local: bool = True) -> None:
-        """Take the output folder, and check all that jobs will need."""
+    def get_ready(self, executor: str = LOCAL) -> None:
+        """Take the output folder, and check all that the jobs of Snakemake's `executor` will need."""
         if self._ready:
             return
+        local = executor == LOCAL
         if not local:
             preflight.check_output_name(self.config.output)
+        if executor == SLURM and not shutil.which("sbatch"):
+            raise UsageError("Slurm's `sbatch` is not on PATH.", "Start the run on a login node.")
         self._fetch_templates()
         self._acquire()
         end_survivors(self.layout)
@@ -81,9 +85,9 @@ class Session:
             preflight.check_device(self.config.device)
         self._ready = True
 
-    def start(self, *, slurm: bool = False) -> None:
+    def start(self, executor: str = LOCAL) -> None:
         """Withdraw whatever is outdated, and leave the plan for the jobs."""
-        self.get_ready()
+        self.get_ready(executor)
         os.environ.update({TOKEN_VARIABLE: self.plan.token, OUTPUT_VARIABLE: str(self.layout.root)})
         describe_dataset(self.layout.root, simulated=self.plan.simulated)
         for step in self.plan.cohort_jobs:
@@ -95,7 +99,7 @@ class Session:
             self.cohort.table.loc[list(self.plan.scans)].to_parquet(partial)
         write_text(self.layout.plan, self.plan.model_dump_json())
         self.layout.markers.mkdir(exist_ok=True)
-        if slurm:
+        if executor == SLURM:
             self.layout.submitted.touch()
 
     def tidy(self) -> None:

@@ -78,7 +78,7 @@ def run_native(cluster, output, *more, status=0):
 
 
 def test_the_native_engine_runs_in_its_image(cluster):
-    said = run_native(cluster, "local", "--", "--use-singularity")
+    said = run_native(cluster, "local", "--", "--use-singularity", "--singularity-args=--cleanenv")
     assert "Engine: native" in said and "WARNING" not in said
     assert Store(cluster.work / "local").array("quasiraw")["sub-a"].std() > 0
     assert (cluster.work / "local/models").is_dir()

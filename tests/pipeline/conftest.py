@@ -62,9 +62,17 @@ class Study:
         return self.store().table("vbm_roi", tiv="raw").iloc[:, 0].dropna().to_dict()
 
 
+@pytest.fixture(scope="session")
+def new_study(templates):
+    def make(folder):
+        study = Study(folder)
+        study.add("a", 40)
+        study.add("b", 50)
+        return study
+
+    return make
+
+
 @pytest.fixture
-def study(tmp_path, templates):
-    study = Study(tmp_path)
-    study.add("a", 40)
-    study.add("b", 50)
-    return study
+def study(new_study, tmp_path):
+    return new_study(tmp_path)

@@ -40,6 +40,7 @@ def kill_the_controller(run, _jobs):
     run.kill()
 
 
+MOMENTS = 16
 FAULTS = (kill_all, press_ctrl_c, kill_the_largest_job, kill_the_controller)
 
 
@@ -52,29 +53,34 @@ def interrupt(study, seconds, fault):
     run.wait(300)
 
 
-@pytest.mark.parametrize("moments", [2, pytest.param(16, marks=pytest.mark.full)])
-def test_an_interrupted_run_ends_with_the_same_bytes(study, moments):
-    start = time.monotonic()
+@pytest.fixture(scope="module")
+def undisturbed(new_study, tmp_path_factory):
+    """The seconds that a run takes, and its results."""
+    study, start = new_study(tmp_path_factory.mktemp("undisturbed")), time.monotonic()
     study.run()
-    duration, undisturbed, rng = time.monotonic() - start, results(study.output), random.Random(0)
-    for moment in range(moments):
-        study.output = study.folder / f"interrupted-{moment}"
-        interrupt(study, duration * (moment + rng.uniform(0.4, 0.9)) / moments, FAULTS[moment % len(FAULTS)])
-        study.run()
-        assert results(study.output) == undisturbed
+    return time.monotonic() - start, results(study.output)
 
 
-@pytest.mark.full
-def test_a_disk_that_fills_at_any_step_costs_no_byte(study):
+def mostly_full(values, quick):
+    return [value if value in quick else pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+@pytest.mark.parametrize("moment", mostly_full(range(MOMENTS), quick=(8, 13)))
+def test_an_interrupted_run_ends_with_the_same_bytes(study, undisturbed, moment):
+    seconds, expected = undisturbed
+    share = (moment + random.Random(moment).random()) / MOMENTS
+    interrupt(study, share * seconds, FAULTS[moment % len(FAULTS)])
     study.run()
-    undisturbed = results(study.output)
-    # A limit on file size stands for the disk. These range from the plan's size to the store's.
-    for limit in (500, 20_000, 100_000, 2_000_000, 10_000_000):
-        study.output = study.folder / f"full-{limit}"
-        limited = subprocess.run(["prlimit", f"--fsize={limit}", *study.command()], env=study.env)
-        assert limited.returncode in (1, 3)
-        study.run()
-        assert results(study.output) == undisturbed
+    assert results(study.output) == expected
+
+
+@pytest.mark.parametrize("limit", mostly_full([500, 20_000, 100_000, 2_000_000, 10_000_000], quick=[20_000]))
+def test_a_full_disk_is_not_blamed_on_the_scan(study, undisturbed, limit):
+    """A limit on file size stands for the disk. They range from the plan's size to the store's."""
+    limited = ["prlimit", f"--fsize={limit}", *study.command()]
+    assert subprocess.run(limited, env=study.env, capture_output=True).returncode in (1, 3)
+    study.run()
+    assert results(study.output) == undisturbed[1]
 
 
 def test_a_killed_job_is_a_row_and_is_tried_again(study):
@@ -104,13 +110,6 @@ def test_jobs_that_outlive_their_controller_are_ended_and_another_folders_are_no
             process.kill()
 
 
-def test_a_full_disk_is_not_blamed_on_the_scan(study):
-    small_files = ["prlimit", "--fsize=20000", *study.command()]
-    assert subprocess.run(small_files, env=study.env, capture_output=True).returncode in (1, 3)
-    study.run()
-    assert study.levels() == {"sub-a": 40, "sub-b": 50}
-
-
 def test_a_second_run_on_a_live_folder_is_refused(study):
     with FileLock(study.output / ".brainprep/lock"):
         assert "Another run" in study.run(status=2)
@@ -134,6 +133,12 @@ def test_a_run_needs_no_home_and_no_package_index(study, templates):
 )
 def test_a_wrong_call_starts_nothing(study, arguments, message):
     assert message in study.run(*arguments, status=2)
+    assert not study.output.exists()
+
+
+def test_slurm_is_not_asked_for_where_there_is_none(study):
+    study.output = study.folder / "plain"
+    assert "sbatch" in study.run("--slurm", status=2, PATH=str(study.folder))
     assert not study.output.exists()
 
 

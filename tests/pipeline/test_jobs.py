@@ -13,6 +13,7 @@ from brainprep.config import parse_config
 from brainprep.pipeline import batches, engines
 from brainprep.pipeline.batches import Batch
 from brainprep.pipeline.plan import SCANS, Plan
+from brainprep.pipeline.progress import Tracker
 from brainprep.pipeline.records import Result, read_records
 from brainprep.pipeline.scheduling import LAST_ATTEMPT, MOST_SCANS_A_JOB, Request, make_batches
 from brainprep.pipeline.session import Session
@@ -205,6 +206,17 @@ def test_a_job_reads_the_plan_and_does_not_search_the_input_again(bench):
     bench.study.add("late", 60)
     assert Batch(Plan.load(bench.study.output), SCANS, "sub-a", 1, threads=1).run()
     assert bench.calls == ["native quasiraw sub-a", "native quasiraw sub-b"]
+
+
+def test_progress_moves_within_a_job(bench):
+    session = bench.session()
+    session.start()
+    tracker = Tracker(session.plan)
+    assert tracker.poll() == "0 of 2 scans, starting"
+    bench.faults["native vbm sub-b"] = [Killed()]
+    with pytest.raises(Killed):
+        Batch(session.plan, SCANS, "sub-a", 1, threads=1).run()
+    assert tracker.poll().startswith("1 of 2 scans") and 0.3 < tracker.share < 0.8
 
 
 def test_requests_follow_the_header_the_attempt_and_the_device(bench):
