@@ -14,4 +14,5 @@ def pack(folder: Path, archive: Path, name: str) -> None:
 
 def unpack(archive: Path, parent: Path) -> None:
     with tarfile.open(archive) as tar:
-        tar.extractall(parent, filter="tar")
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12's Python has no filters
+        tar.extractall(parent)

@@ -21,7 +21,7 @@ from featurestore.files import write_text
 
 SETTINGS = "proof-settings.json"
 # These replace what a user has set for a cohort. In a proof's own folder, nothing is too dear to redo.
-_ONE_SCAN = {
+_ONE_SCAN: dict[str, Any] = {
     "participants": None,
     "participant_label": [],
     "experiments": [],
