@@ -28,6 +28,7 @@ _CHANNEL_LISTS = {
     "destrieux_roi": "freesurfer_channels.txt",
     "xhemi": "freesurfer_xhemi_channels.txt",
 }
+_LOCAL_PATHS = ["source_vbm", "source_surface"]  # of imported runs: folders may be named after people
 _README = """\
 # Brain features in OpenBHB's layout
 
@@ -68,7 +69,7 @@ def export(
 
 
 def _write_cohort(store: Store, people: pd.DataFrame, root: Path) -> None:
-    sheets.write(people, root / layout.PARTICIPANTS)
+    sheets.write(people.drop(columns=_LOCAL_PATHS, errors="ignore"), root / layout.PARTICIPANTS)
     sheets.write(people[["participant_id", "siteXacq"]], root / layout.SITE_LABELS)
     qc = store.qc.reindex(columns=list(dict.fromkeys([*layout.QC_COLUMNS, *store.qc])))
     sheets.write(people[["participant_id"]].join(qc.rename(columns=layout.QC_COLUMNS)), root / layout.QC)

@@ -181,9 +181,12 @@ def test_both_tools_results_of_one_person_share_a_row(brainprep, source, out, or
     printed = "".join(brainprep("import", source / part, out)[1] for part in order)
     assert "has a row of its own" in printed and "differ systematically" in printed
     store = everything(out)
-    scans = store.scans.assign(area=store.table("desikan_roi")[AREA]).set_index("participant_id")
+    scans = store.scans.assign(area=store.table("desikan_roi", tiv="raw")[AREA]).set_index("participant_id")
     assert scans.loc["sub-02", ["session", "tiv", "etiv", "area"]].tolist() == ["a", 1402, 1500, 2103]
-    assert scans.loc["sub-03", ["tiv_method", "status_vbm"]].tolist() == ["FreeSurfer eTIV", "skipped"]
+    assert scans.loc["sub-03", ["etiv", "status_vbm"]].tolist() == [1500, "skipped"]
+    assert scans["tiv"].notna().equals(scans["status_vbm"] == "ok")
+    brainprep("export", out, out.with_name("export"))
+    assert str(source) not in out.with_name("export").joinpath("participants.tsv").read_text()
     assert scans.loc["sub-04", "status_surface"] == "skipped" and len(scans.loc["sub-05"]) == 3
     assert len(Store(out)) == 7 and store.qc.loc["sub-01", ["ncr", "euler"]].tolist() == [2, -28]
 

@@ -77,8 +77,10 @@ def as_tables(entries: dict[Tool, Entries], scan_ids: pd.Index) -> tuple[pd.Data
 
 
 def _with_tiv(table: pd.DataFrame) -> pd.DataFrame:
-    """CAT12's comes first: it measures the volume inside the skull, which FreeSurfer only infers."""
+    """One method for the whole store, since the two differ by several per cent.
+
+    CAT12's comes first: it measures the volume inside the skull, which FreeSurfer only infers.
+    """
     measured, inferred = (column for _, column in table.reindex(columns=["tiv", "etiv"]).items())
-    method = pd.Series(None, table.index, dtype="str")
-    method = method.mask(inferred.notna(), ETIV_METHOD).mask(measured.notna(), CAT12.name)
-    return table.assign(tiv=measured.fillna(inferred), tiv_method=method)
+    tiv, method = (measured, CAT12.name) if measured.notna().any() else (inferred, ETIV_METHOD)
+    return table.assign(tiv=tiv, tiv_method=pd.Series(method, table.index, dtype="str").where(tiv.notna()))

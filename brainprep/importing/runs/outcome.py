@@ -9,7 +9,7 @@ from brainprep.cohort.problems import Problem, Report
 from brainprep.cohort.summary import counted
 from brainprep.importing.request import MAX_BRAIN_TO_TIV
 from brainprep.importing.runs.batch import Batch
-from brainprep.importing.runs.entries import ETIV_METHOD, Entries, Entry
+from brainprep.importing.runs.entries import Entries, Entry
 from brainprep.importing.runs.tools import CAT12, FREESURFER, Tool
 from brainprep.pipeline.layout import Layout
 from brainprep.reference.recipes import CITATIONS
@@ -45,12 +45,12 @@ def tell(batches: list[Batch], scans: pd.DataFrame, report: Report) -> None:
         total, fresh = len(batch.scans), len(batch.fresh)
         counts = f"{fresh:,} new or changed, {total - fresh - failed:,} unchanged, {failed:,} failed"
         report(Problem("note", None, f"{counted(total, 'run')} of {batch.tool.name}: {counts}."))
-    if scans["tiv_method"].nunique() > 1:
+    if "etiv" in scans:
         message = (
-            "Its TIV is FreeSurfer's eTIV, while others have CAT12's, and the two differ systematically."
+            "Its TIV and scaled volumes are missing: eTIV and the others' CAT12 TIV differ systematically."
         )
-        fix = """Import its CAT12 run, or leave it out with select("tiv_method == 'CAT12'")."""
-        for scan_id in scans.index[scans["tiv_method"].isin([ETIV_METHOD])]:
+        fix = """Import its CAT12 run, or read volumes with tiv="raw" and adjust them by the column `etiv`."""
+        for scan_id in scans.index[scans["etiv"].notna() & scans["tiv"].isna()]:
             report(Problem("warning", scan_id, message, fix))
 
 
