@@ -5,6 +5,7 @@ disk. The search over folds and settings then costs the same for two million vox
 """
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 from sklearn.model_selection import ParameterGrid
+from threadpoolctl import threadpool_limits
 
 from brainprep.learn.classical import search
 from brainprep.learn.classical.matrix import DiskMatrix
@@ -20,6 +22,7 @@ from brainprep.learn.inputs.data import Reader
 from featurestore.errors import UsageError
 
 ELASTIC_NET_VALUES = 2**28
+_THREADED_VALUES = 2**22  # below it, NumPy's and SciPy's thread pools spend longer waiting for each other
 _PATHS = {
     "ridge": search.ridge_path,
     "logistic": search.logistic_path,
@@ -100,7 +103,8 @@ def fit_classical(
         x, back = _narrow(matrix) if model != "elastic-net" else (matrix.dense(), None)
         settings = _settings(model, grid or {}, x.shape[1], float(x.var(0).sum()))
         loss = loss or (search.log_loss if classes else search.absolute_error)
-        solution, best = search.search_linear(_PATHS[model], x, y, classes, settings, folds, loss)
+        with threadpool_limits(1) if x.size < _THREADED_VALUES else nullcontext():
+            solution, best = search.search_linear(_PATHS[model], x, y, classes, settings, folds, loss)
         if back is not None:
             solution = solution._replace(weights=matrix.combine((back @ solution.weights).T).T)
     finally:

@@ -242,10 +242,10 @@ def augment(
         for place in result.split(together):
             part = place
             for name in names:
-                chosen = _uniform(part, 0, 1) < probability
-                if chosen.all():
+                (chosen,) = torch.where(_uniform(part, 0, 1) < probability)
+                if len(chosen) == len(part):
                     part = functions[name](part, voxel_mm).contiguous()
-                elif chosen.any():
-                    part[chosen] = functions[name](part[chosen], voxel_mm)
+                elif len(chosen):
+                    part.index_copy_(0, chosen, functions[name](part.index_select(0, chosen), voxel_mm))
             place.copy_(part)
     return result
