@@ -117,10 +117,9 @@ def container_arguments(plan: Plan) -> str:
 def check_inside(plan: Plan, arguments: str, *, local: bool) -> None:
     """Enter the brainprep image as Snakemake will. A cluster's GPUs cannot be seen from here."""
     image = brainprep_image(plan)
-    expected = [*_scan_paths(plan), *_other_inputs(plan), *template_folder().iterdir()]
     sight = Sight(
         code=code_checksum(),
-        readable=[path for path in expected if os.access(path, os.R_OK)],
+        readable=[*_scan_paths(plan), *_other_inputs(plan), *template_folder().iterdir()],
         writable=plan.layout.private,
         device=plan.config.device if local and has_native_work(plan) else "cpu",
     )
@@ -146,7 +145,9 @@ def has_native_work(plan: Plan) -> bool:
 
 
 def _scan_paths(plan: Plan) -> list[Path]:
-    return [plan.scans[scan_id].path for scan_id in plan.scan_jobs[MEASURE]]
+    """Those that can be read here. Any other becomes a failed row, as it does without containers."""
+    paths = (plan.scans[scan_id].path for scan_id in plan.scan_jobs[MEASURE])
+    return [path for path in paths if os.access(path, os.R_OK)]
 
 
 def _other_inputs(plan: Plan) -> list[Path]:
