@@ -60,6 +60,9 @@ CANDIDATES: list[tuple[Settings | None, list[int], Settings]] = [
     ({"debias": 1}, [4], _STRONG),
     ({"debias": 1}, [2], _STRONG),
     ({"debias": 0.3, "sigma": 10}, [4], {"learning_rate": 0.003, "cutout": 0.1}),
+    ({"debias": 1, "supervised": 3}, [4], _STRONG),
+    ({"debias": 1, "supervised": 10}, [4], _STRONG | {"cutout": 0.1}),
+    ({"debias": 1}, [4], _STRONG | {"epochs": 120}),
 ]
 FIGURES = ["age_mae_external", "site_balanced_accuracy", "openbhb_score", "standardised"]
 

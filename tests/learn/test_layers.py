@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.learn_speed import plain
 from brainprep.learn.networks.encoders import ENCODERS, build_encoder
-from brainprep.learn.networks.layers import Conv3d, NormPool
+from brainprep.learn.networks.layers import Conv3d, Norm, NormPool
 from brainprep.learn.networks.winograd import convolve
 from featurestore.errors import UsageError
 
@@ -83,3 +83,15 @@ def test_sizes(model, millions):
 def test_a_volume_too_small_for_the_network_is_refused():
     with pytest.raises(UsageError, match="voxel_mm"):
         build_encoder("alexnet", (1, 16, 16, 16))
+
+
+@pytest.mark.parametrize("shape", [(6, 3), (2, 3, 4, 5, 4)])
+def test_normalising_by_sums_over_processes_equals_the_stock_layer(shape):
+    x, results = torch.randn(shape, dtype=torch.float64, requires_grad=True), []
+    for total in (None, lambda alone: alone):
+        layer = Norm(3).double()
+        layer.total = total
+        y = layer(x)
+        gradients = torch.autograd.grad(y.exp().sum(), [x, *layer.parameters()])
+        results.append([y, *gradients, layer.running_mean, layer.running_var])
+    torch.testing.assert_close(*results)

@@ -230,7 +230,6 @@ def test_two_processes_give_the_loss_and_gradient_of_one(table_store, volume_sto
     assert {name.split()[0] for name in one} == set(OBJECTIVES)
     for name, (loss, gradients) in one.items():
         errors = (two[name][1] - gradients).norm(dim=1) / gradients.norm(dim=1)
-        print(name, abs(two[name][0] / loss - 1), errors)
         assert two[name][0] == pytest.approx(loss, rel=1e-4) and errors.max() < 1e-3, name
 
 

@@ -1,7 +1,9 @@
 """Save the losses and gradients of two steps of each objective: `two_processes.py TABLE VOLUMES FILE`.
 
 It is run alone and under torchrun. Each process draws its own random numbers, so here they are taken out:
-views and damage follow from the scan, and dropout and the VAE's sampling are off.
+views and damage follow from the scan, and dropout and the VAE's sampling are off. ReLU is made smooth:
+at its kink, rounding alone would change a gradient. One process also normalises by the sums that several
+use, since torch's own float32 kernel can be a percent off in gradient.
 """
 
 import sys
@@ -14,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from brainprep.learn import Experiment
 from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit
+from brainprep.learn.networks.layers import Norm
 from brainprep.learn.pretraining import base, generative
 
 ON_TABLES = [
@@ -58,6 +61,8 @@ def steps(output, checkpoint, **settings):
 def main(table, volumes, file):
     base.Pretext.views, generative.damaged = fixed_views, torch.sin
     torch.nn.Dropout.forward, torch.randn_like = lambda _, x: x, torch.zeros_like
+    torch.nn.ReLU.forward = lambda _, x: torch.nn.functional.gelu(x)
+    Norm.total = staticmethod(lambda alone: alone)
     none = Path(file).with_suffix(".checkpoint")
     results = {o["name"]: steps(table, none, features="regions", objective=o) for o in ON_TABLES}
     for name, model in ON_VOLUMES:

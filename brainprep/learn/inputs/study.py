@@ -35,8 +35,8 @@ class Study:
         self.experiment = experiment
         self.data = data = Data(output, experiment)
         self.people, self.sites = data.people, data.sites
-        data.require_scans()
         self.inherited = Inheritance(output, data)
+        data.require_scans()
         self.chosen = self._chosen()
         self._roles: dict[Run, np.ndarray] = {}
         try:

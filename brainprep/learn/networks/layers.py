@@ -71,7 +71,7 @@ class Norm(_BatchNorm):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.total):
             return super().forward(x)
-        rows = x.movedim(1, -1).float()
+        rows = x.movedim(1, -1).to(self.weight.dtype)
         axes = tuple(range(x.ndim - 1))
         count = self.total(rows.new_tensor(x.numel() // self.num_features))
         mean = self.total(rows.sum(axes)) / count

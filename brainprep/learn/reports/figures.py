@@ -94,7 +94,13 @@ def losses(axes: Axes, histories: list[list[dict[str, float]]]) -> None:
     for number, history in enumerate(map(pd.DataFrame, histories)):
         for name, colour in zip(history, COLOURS.values(), strict=False):
             axes.plot(
-                history.index + 1, history[name], color=colour, alpha=0.7, label=None if number else name
+                history.index + 1,
+                history[name],
+                ".-",
+                markersize=2,
+                color=colour,
+                alpha=0.7,
+                label=None if number else name,
             )
     axes.set(xlabel="epoch", ylabel="loss")
     axes.legend()
