@@ -110,6 +110,7 @@ class Training(Section):
     l1: float = Field(default=0, ge=0)
     schedule: Literal["cosine", "step", "constant"] = "cosine"
     patience: PositiveInt | None = None
+    burn_in: NonNegativeInt = 0
     select: Literal["loss", "balanced-accuracy"] = "loss"
     augment: Annotated[list[Augmentation], Listed] = []
     augment_probability: float = Field(default=0.5, ge=0, le=1)

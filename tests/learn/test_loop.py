@@ -50,6 +50,11 @@ def test_any_objective_stops_early_at_its_best_epoch(tmp_path):
     assert len(history) == np.argmin([epoch["validation"] for epoch in history]) + 4
 
 
+def test_no_epoch_of_the_burn_in_is_kept(tmp_path):
+    fit(objective := Drift(), tmp_path, learning_rate=0.02, schedule="constant", patience=3, burn_in=30)
+    assert 0.45 < objective.weight.item() < 0.65
+
+
 def test_divergence_is_an_error(tmp_path):
     with pytest.raises(BrainprepError, match="diverged"):
         fit(Drift(gain=np.inf), tmp_path)

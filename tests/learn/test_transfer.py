@@ -58,14 +58,14 @@ def renamed(scans):
     ("settings", "frozen"),
     [
         ({"model": "logistic"}, True),
-        ({"transfer": "mlp", "training": {"epochs": 40, "select": "balanced-accuracy"}}, True),
+        ({"transfer": "mlp", "training": {"epochs": 20, "burn_in": 10, "select": "balanced-accuracy"}}, True),
         ({"members": 2, "training": {"epochs": 10, "optimiser": "amsgrad"}}, False),
     ],
 )
 def test_each_transfer_starts_from_the_encoder_and_tests_only_the_unseen(healthy, settings, frozen):
     experiment = starting_from("pre", healthy, split={"scheme": "holdout", "test": 0.3}, **settings)
     scores, folder = train(healthy, experiment), healthy / "models" / experiment.name
-    assert scores["internal"]["auc"] > 0.7 and scores["internal"]["people"] == 27
+    assert scores["internal"]["auc"] > 0.75 and scores["internal"]["people"] == 27
     assert people(folder, "internal") <= people(healthy / "models/pre", "internal")
     (start,) = encoders(healthy / "models/pre")
     for weights in encoders(folder):

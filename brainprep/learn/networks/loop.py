@@ -61,7 +61,7 @@ class Trainer:
                 raise BrainprepError(
                     f"The loss diverged in epoch {len(self.history)}.", "Lower the learning rate."
                 )
-            if len(validation):
+            if len(validation) and len(self.history) > self.settings.burn_in:
                 self.history[-1]["validation"] = self._validate(validation)
                 if not self._epochs_since_best():
                     self._best = copy.deepcopy(self.objective.state_dict())

@@ -23,6 +23,7 @@ from brainprep.learn.networks.encoders import Shape, build_encoder, classifier
 from featurestore.errors import UsageError
 
 LEAST_VARIANCE = 1e-4  # of the Gaussian head, as a share of the target's
+_TIE_BREAK = 1e-4  # of epochs that are as accurate as each other, the one with the least loss is best
 _INFERENCE_VALUES = 2**22
 
 
@@ -198,6 +199,8 @@ class Supervised(nn.Module):
             outputs = network.outputs(self.augment(inputs.view(-1, *network.shape)))
             divergence = sum(layer.divergence() for layer in self.concrete) / self.training_scans
             return misfit(network.target, outputs, y) + divergence
+        outputs = network.outputs(inputs)
+        loss = misfit(network.target, outputs, y)
         if self.class_weights is None:
-            return misfit(network.target, network.outputs(inputs), y)
-        return (self.class_weights[y.long()] * (network.outputs(inputs).argmax(1) != y)).mean()
+            return loss
+        return (self.class_weights[y.long()] * (outputs.argmax(1) != y)).mean() + _TIE_BREAK * loss
