@@ -16,9 +16,10 @@ CLASSICAL = {
     "elastic-net": {"alpha", "l1_ratio"},
     "svm": {"C", "gamma"},
 }
-CNNS = ("small-cnn", "alexnet", "resnet18", "densenet121", "tiny-densenet", "sfcn", "unet")
+CNNS = ("small-cnn", "alexnet", "resnet18", "densenet121", "tiny-densenet", "sfcn")
 INFOMAX_CNNS = ("dim-alexnet", "dim-resnet")
-MODELS = (*CLASSICAL, "mlp", *CNNS, *INFOMAX_CNNS)
+FOR_VOLUMES = (*CNNS, "unet", *INFOMAX_CNNS)
+MODELS = (*CLASSICAL, "mlp", *FOR_VOLUMES)
 VOLUMES = ("vbm", "quasiraw")
 ARRAYS = (*VOLUMES, "xhemi")
 ARTEFACTS = ("ghosting", "motion", "spike", "bias-field")
@@ -146,7 +147,7 @@ class Experiment(Section):
                 len(self.features) > 1 and set(self.features) & set(ARRAYS)
             ),
             f"{self.model} needs vbm or quasiraw. Try mlp.": (
-                self.model in (*CNNS, *INFOMAX_CNNS) and not self.is_volume
+                self.model in FOR_VOLUMES and not self.is_volume
             ),
             "mlp needs a table or xhemi. Try small-cnn.": self.model == "mlp" and self.is_volume,
             "`voxel_mm`, `smooth_mm` and `zscore` need vbm or quasiraw.": (
