@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -138,6 +139,7 @@ def test_a_wrong_call_starts_nothing(study, arguments, message):
 
 def test_slurm_is_not_asked_for_where_there_is_none(study):
     study.output = study.folder / "plain"
+    (study.folder / "which").symlink_to(shutil.which("which"))  # Snakemake's plugin calls it
     assert "sbatch" in study.run("--slurm", status=2, PATH=str(study.folder))
     assert not study.output.exists()
 
