@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy \
-	surface_resolution workflow_scale cohort store learn learn_speed \
+	surface_resolution one_scan workflow_scale cohort store importing learn learn_speed \
 	learn_width pretrain_speed pretrain_methods pretrain_sites \
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
 	"quality damage build/benchmarks/quality-damage"

@@ -80,8 +80,8 @@ def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissu
     even = image.like(image.data / white)
     scale = tissue_scale(even.data, Levels(csf, grey, torch.ones(())))
 
-    nucleus = _local_mean(even, pure * (priors.nuclei > 0.9) * (scale > 1.7), NUCLEI_SIGMA_MM)
-    nucleus = resample_aligned(nucleus, image.grid).data
+    in_nuclei = pure * (priors.nuclei > 0.9) * (scale > 1.7)
+    nucleus = resample_aligned(_local_mean(even, in_nuclei, NUCLEI_SIGMA_MM), image.grid).data
     raised = ((nucleus - grey) / (1 - grey)).clamp_(0, BRIGHTEST_NUCLEUS) * priors.nuclei
     scale = torch.where(scale > 2, ((scale - 2 - raised) / (1 - raised)).clamp_(min=0) + 2, scale) * mask
     scale = _without_dura(scale, priors)

@@ -1,0 +1,62 @@
+"""A newcomer's install: into an empty environment, and used from outside the clone, as the README has it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.runs import real_scan
+
+CLONE = Path(__file__).parents[2]
+README = (CLONE / "README.md").read_text()
+LOCK = ("--constraint", CLONE / "requirements.lock")
+
+
+def call(*words, **options):
+    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def from_wheel(environment):
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", environment.parent, CLONE)
+    (wheel,) = environment.parent.glob("brainprep-*.whl")
+    call(sys.executable, "-m", "venv", environment)
+    call(environment / "bin/pip", "install", "--no-compile", *LOCK, wheel)
+
+
+def from_git(environment):
+    call(sys.executable, "-m", "venv", environment)
+    call(environment / "bin/pip", "install", "--no-compile", *LOCK, f"git+{CLONE.as_uri()}")
+
+
+def from_conda(environment):
+    if not shutil.which("micromamba"):
+        pytest.skip("micromamba is not installed")
+    call("micromamba", "create", "--yes", "--prefix", environment, "--file", "environment.yml", cwd=CLONE)
+
+
+@pytest.mark.parametrize(
+    "install",
+    [from_wheel, *(pytest.param(other, marks=pytest.mark.full) for other in (from_git, from_conda))],
+)
+def test_the_readme_works_in_a_new_environment(install, tmp_path, real_data, templates):
+    environment, folder = tmp_path / "environment", tmp_path / "study"
+    install(environment)
+    (folder / "INPUT").mkdir(parents=True)
+    shutil.copy(real_scan("IXI012"), folder / "INPUT")
+    options = {"cwd": folder, "env": os.environ | {"PATH": f"{environment / 'bin'}:/usr/bin:/bin"}}
+
+    commands = re.findall(r"^brainprep .*INPUT.*", README, re.MULTILINE)
+    assert [command.split()[1] for command in commands] == ["check", "run"]
+    for command in commands:
+        call("sh", "-c", command, **options)
+    (example,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    shown = call("python", "-c", f"{example}\nimport qc; print(len(store), qc.__file__)", **options)
+    assert shown.startswith(f"1 {environment}")
+    assert "sub-IXI012" in (folder / "OUTPUT/reports/index.html").read_text()
+    shutil.rmtree(environment)
