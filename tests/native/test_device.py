@@ -10,7 +10,7 @@ from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.overlap import median_difference
-from brainprep.native import extraction, jobs
+from brainprep.native import extraction, filters, jobs
 from brainprep.native.device import computing_on
 from brainprep.native.surface import stream
 from brainprep.native.template import template
@@ -55,6 +55,7 @@ def stand_in(monkeypatch):
             yield
     finally:
         template.cache_clear()
+        filters._gaussian_matrix.cache_clear()
 
 
 def run(folder, streams, voxel_mm, device):
