@@ -32,6 +32,10 @@ def main() -> None:
     card.note("brainprep run, quasi-raw and VBM: seconds", volumes.seconds)
     card.note("brainprep run, then surfaces, with QC, store and report: seconds", ours.seconds)
 
+    job = (scans / "sub-aomic_T1w.nii.gz", peer_templates(), work / "peer")
+    chain = run_peer("ants_chain.py", [job], processes=1, threads=2)
+    card.note("ANTs chain, two threads: seconds", chain.seconds)
+
     # The peer starts from the same clean, filled hemispheres as we do, and is not charged for them.
     scale = files.load(derivative(output, "aomic", "scale"))
     atlas = relabel_aligned(files.load(derivative(output, "aomic", "atlas")), scale.grid)
@@ -42,9 +46,6 @@ def main() -> None:
     peer = run_peer("cat_surf_chain.py", [[work / f"{side}.nii"] for side in "LR"], processes=2, threads=1)
     card.note("cat-surf chain, a process a hemisphere: seconds", peer.seconds)
     card.target("Times faster than the cat-surf chain", peer.seconds / ours.seconds, ">=", 5)
-    job = (scans / "sub-aomic_T1w.nii.gz", peer_templates(), work / "peer")
-    chain = run_peer("ants_chain.py", [job], processes=1, threads=2)
-    card.note("ANTs chain, two threads: seconds", chain.seconds)
     card.target(
         "All three streams, times faster than both", (chain.seconds + peer.seconds) / whole.seconds, ">=", 7
     )
