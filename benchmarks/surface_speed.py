@@ -1,4 +1,4 @@
-"""Surfaces, and all three streams, of a 1 mm head on 2 cores, beside the peers. Takes 15 minutes."""
+"""Surfaces, and all three streams, of a 1 mm head on 2 cores, beside the peers. Takes 10 minutes."""
 
 import shutil
 import sys
