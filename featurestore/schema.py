@@ -1,4 +1,4 @@
-"""What a feature is, and the six standard ones. A store keeps its own copy of each definition."""
+"""What a feature is, and the standard ones. A store keeps its own copy of each definition."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from featurestore import cortex
 from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 from featurestore.neuromorphometrics import REGIONS, WHOLE_REGIONS
+from featurestore.structures import STRUCTURES
 
 # "ml/ml" is a modulated map: tissue in the head per volume of template. "volume" is in an unknown unit.
 VOLUME_UNITS = ("ml", "mm^3", "ml/ml", "volume")
@@ -114,6 +115,12 @@ def _vbm_roi(regions: tuple[str, ...]) -> Feature:
     return Feature("vbm_roi", "table", (1, count), ("GM",), ("ml",) * count, "vbm", columns, regions)
 
 
+def _structures() -> Feature:
+    columns = tuple(structure.name for structure in STRUCTURES)
+    count = len(columns)
+    return Feature("structures", "table", (1, count), ("volume",), ("ml",) * count, "vbm", columns)
+
+
 def _cortical(name: str, parcels: tuple[str, ...]) -> Feature:
     regions = tuple(f"{side}-{parcel}" for side in cortex.HEMISPHERES for parcel in parcels)
     channels = tuple(cortex.CHANNEL_UNITS)
@@ -137,6 +144,7 @@ FEATURES = {
         _cortical("desikan_roi", cortex.DESIKAN),
         _cortical("destrieux_roi", cortex.DESTRIEUX),
         _xhemi(),
+        _structures(),
     )
 }
 VBM_ROI_272 = _vbm_roi(tuple(WHOLE_REGIONS.values()))

@@ -24,6 +24,8 @@ def resources_of(feature: str) -> dict[str, Any]:
         return {"mask": gm > GM_MASK_THRESHOLD, "template": nifti(gm, VBM_GRID)}
     if feature == "vbm_roi":
         return {"atlas": nifti(_numbered_regions(), VBM_GRID)}
+    if feature == "structures":
+        return {}
     meshes = {"mesh_left": _mesh("lh", slice(None)), "mesh_right": _mesh("rh", slice(None, None, -1))}
     name = "desikan" if feature == "xhemi" else feature.removesuffix("_roi")
     left, right = (template_array(f"{side}.xhemi_{name}") for side in HEMISPHERES)

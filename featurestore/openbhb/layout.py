@@ -44,7 +44,7 @@ _TABLES = {
 
 def is_standard(feature: Feature) -> bool:
     """Only a feature with OpenBHB's very shape, grid and order may take one of its file names."""
-    standard = FEATURES.get(feature.name)
+    standard = FEATURES[feature.name] if feature.name in _SUFFIXES else None
     return standard is not None and all(
         getattr(feature, field) == getattr(standard, field)
         for field in ("shape", "channels", "columns", "affine")
@@ -53,7 +53,7 @@ def is_standard(feature: Feature) -> bool:
 
 def label(feature: Feature) -> str:
     """A feature's name in the export. A variant of a standard one shows its size: "vbm_roi-272"."""
-    if feature.name in FEATURES and not is_standard(feature):
+    if feature.name in _SUFFIXES and not is_standard(feature):
         return f"{feature.name}-{'x'.join(map(str, feature.shape[1:]))}"
     return feature.name
 

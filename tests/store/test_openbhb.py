@@ -17,7 +17,8 @@ from featurestore.schema import VBM_ROI_272
 from tests.store.cohorts import put, scans_of, values_of, write
 
 THESIS_NAMES = """quasiraw_T1w cat12vbm_desc-gm_T1w cat12vbm_desc-gm_ROI
-freesurfer_desc-desikan_ROI freesurfer_desc-destrieux_ROI freesurfer_desc-xhemi_T1w"""
+freesurfer_desc-desikan_ROI freesurfer_desc-destrieux_ROI freesurfer_desc-xhemi_T1w
+brainprep_desc-structures"""
 SUFFIXES = dict(zip(FEATURES, THESIS_NAMES.split(), strict=True))
 
 
@@ -27,7 +28,7 @@ def sheet(path):
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    """A store of all six features, and its export."""
+    """A store of all standard features, and its export."""
     folder = tmp_path_factory.mktemp("exported")
     scans = scans_of([1, 2], split=["train", "external"], site=["01", "=Guys"], note=["NA", "n/a"], kept=True)
     with Writer(folder / "store") as writer:
@@ -38,7 +39,8 @@ def exported(tmp_path_factory):
         writer.attach("vbm_roi", "atlas", nifti(np.full(VBM_GRID.shape, 21, np.uint8), VBM_GRID))
         qc = pd.DataFrame({"ncr": [2.1, np.nan], "euler": -20.0, "other": 1 / 3}, scans.index)
         writer.set_scans(scans, qc=qc, decisions=pd.DataFrame({"scan_id": ["sub-02"], "rule": "max_ncr"}))
-    assert export(Store(folder), folder / "export") == []
+    (note,) = export(Store(folder), folder / "export")
+    assert note.startswith("'structures' is not one of OpenBHB's features")
     yield Store(folder), folder / "export"
     shutil.rmtree(folder)
 
