@@ -61,6 +61,9 @@ class Stage:
     # From a role to the end of its file's name. A role of `layout.DERIVATIVES` means the same for every
     # engine and stays with its stream; QC uses those that exist. An engine may add roles of its own.
     files: Mapping[str, str]
+    # What the store gets: each is in `Result.tables`, or is the file of the role of that name. Where two
+    # streams give one feature, a new store takes the later stream's, and `feature` must name that stream.
+    features: tuple[str, ...]
     cost: Cost
     methods: Callable[[Recipe], str]
     citations: Sequence[str]

@@ -38,6 +38,7 @@ def _stage(name: str) -> Stage:
         run=partial(_run, name),
         recipe=lambda _tools: RECIPES[name],
         files={role: DERIVATIVES[role] for role in STREAMS[name].roles},
+        features=STREAMS[name].features,
         cost=_COSTS[name],
         methods=lambda _recipe: METHODS[name],
         citations=CITATIONS[name],
