@@ -9,6 +9,7 @@ import pandas as pd
 
 from brainprep.cohort import demographics, names
 from brainprep.cohort.companions import read_json
+from brainprep.cohort.missing_codes import without_missing_codes
 from brainprep.cohort.problems import Problem, Report, warn
 from featurestore.errors import UsageError
 from featurestore.tabular import ID_COLUMNS, find_column, read_table, with_numbers
@@ -55,6 +56,7 @@ def tidy(
         site=_one_spelling(table[site]) if site else None,
     )
     others = with_numbers(table.drop(columns=[*KEYS, *filter(None, (age, sex, site))]))
+    others = without_missing_codes(others, report)
     _report_stray_text(others, report)
     others = others.rename(columns={name: f"{name}_given" for name in (*STANDARD, "scan_id")})
     rows = pd.concat([pd.concat([standard, others], axis=1), *_session_ages(table, sidecar, report)])
@@ -114,7 +116,9 @@ def _ages(table: pd.DataFrame, column: str, sidecar: Mapping[str, Any], report: 
             f"the bound itself are used: '{rough[0]}' is {years[cells == rough[0]].iloc[0]:g}."
         )
         report(Problem("note", None, message, "Give exact ages if you have them."))
-    return years
+    as_typed = pd.to_numeric(cells[years.notna()], errors="coerce").astype("float64").dropna().to_frame()
+    is_code = without_missing_codes(as_typed, report)[column].isna()  # 999 months would be an age
+    return years.mask(is_code.reindex(years.index, fill_value=False))
 
 
 def _session_ages(table: pd.DataFrame, sidecar: Mapping[str, Any], report: Report) -> list[pd.DataFrame]:
