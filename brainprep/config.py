@@ -85,6 +85,7 @@ class Config(BaseModel):
     )
     retry_failed: bool = False
     change_recipe: bool = Field(False, description="Confirms that finished scans may be redone another way.")
+    replace: bool = Field(False, description="Confirms that other files may replace finished scans.")
     images: Annotated[dict[str, Location], AfterValidator(_known_images)] = {}
     image_folder: Location | None = Field(None, description="Where `brainprep containers build` put them.")
     fs_license: Location | None = None

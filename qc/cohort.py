@@ -35,6 +35,7 @@ def assess_cohort(
     folders: Mapping[str, Path] | None = None,
     config: QCConfig | None = None,
     ratings: Path | None = None,
+    former_ids: Mapping[str, str] | None = None,
     cache: Path | None = None,
 ) -> CohortQC:
     """Compute every metric, apply the thresholds and the ratings, and find repeated people.
@@ -42,12 +43,13 @@ def assess_cohort(
     Scans are first judged alone. Those that pass are the reference with which all are then compared, so bad
     scans do not count against good ones. `folders` are the destinations of `measure_scan`, and a scan whose
     folder is empty is excluded. The engine's metrics win over ours. `cache` is a folder that saves time.
+    `former_ids` are for `read_ratings`.
     """
     config = config or QCConfig()
     measured = _Measured(
         {scan_id: folders[scan_id] for scan_id in scans.index if folders and scan_id in folders}
     )
-    rated = read_ratings(ratings, scans.index)
+    rated = read_ratings(ratings, scans.index, former_ids)
     metrics = _own_metrics(scans, measured, engine_metrics)
 
     # Ratings stay out of the reference: rating one scan never changes the verdict on another.

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -20,12 +20,21 @@ _FORMULA_GUARD = re.compile(r"^'(?=[=+\-@'])")  # The report adds it, so that a 
 log = logging.getLogger(__name__)
 
 
-def read_ratings(path: Path | None, scan_ids: Collection[str]) -> pd.DataFrame:
+def read_ratings(
+    path: Path | None, scan_ids: Collection[str], former_ids: Mapping[str, str] | None = None
+) -> pd.DataFrame:
     """A row for each rated scan and stream: scan_id, stream, rating ("pass" or "fail") and note.
 
     A line with no stream rates them all, and a line that names one wins over it. No file means no ratings.
+    `former_ids` leads from the old id of a renamed scan to its new one, whose own lines win.
     """
-    lines = _lines(path, set(scan_ids)) if path and path.exists() else {}
+    known = set(scan_ids)
+    renamed = {old: new for old, new in (former_ids or {}).items() if new in known and old not in known}
+    found = _lines(path, known | renamed.keys()) if path and path.exists() else {}
+    lines = {
+        (renamed[scan_id], stream): line for (scan_id, stream), line in found.items() if scan_id in renamed
+    }
+    lines |= {key: line for key, line in found.items() if key[0] in known}
     rows = [
         (scan_id, stream, *line)
         for scan_id in sorted({scan_id for scan_id, _ in lines})

@@ -39,6 +39,9 @@ def run(
     change_recipe: Annotated[
         bool, typer.Option("--change-recipe", help="Redo scans that another recipe made.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Let files from elsewhere replace finished scans of their ids.")
+    ] = False,
 ) -> None:
     """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
     from itertools import takewhile
@@ -60,6 +63,7 @@ def run(
         "participant_label": ",".join(participant_label or []),
         "retry_failed": retry_failed,
         "change_recipe": change_recipe,
+        "replace": replace,
     }
     settings = (read_settings(config) if config else {}) | {k: v for k, v in options.items() if v}
     raise typer.Exit(launch(settings, arguments, cores=cores, slurm=slurm))

@@ -68,6 +68,13 @@ def require_content(path: Path) -> None:
     raise ScanError(f"It is a broken link to {path.readlink()}.", "Repair the link.")
 
 
+def is_placeholder(path: Path) -> bool:
+    """Whether a file is empty, or is the pointer that git-annex or Git LFS leaves for absent content."""
+    with path.open("rb") as file:
+        start = file.read(max(map(len, _POINTERS)))
+    return not start or start.startswith(tuple(_POINTERS))
+
+
 @contextmanager
 def open_image(path: Path) -> Iterator[BufferedIOBase]:
     """The unpacked bytes of an image file. Damage found while reading them becomes a ScanError."""

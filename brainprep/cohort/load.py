@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,16 @@ import pandas as pd
 from brainprep.cohort.companions import read_json
 from brainprep.cohort.find import TABLE_SUFFIXES, find_scans, is_table
 from brainprep.cohort.header import require_content
+from brainprep.cohort.labels import Labels
 from brainprep.cohort.listing import listed_rows
 from brainprep.cohort.names import Scan
-from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, join_rows, read_participants, tidy
+from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, STANDARD, join_rows, read_participants, tidy
 from brainprep.cohort.problems import Problem, Report, ignore
 from brainprep.cohort.sites import with_sites
 from featurestore.errors import ScanError, UsageError
 from featurestore.tabular import read_sheet
+
+_LISTED = "__listed__"  # marks the scans that have a row, even an empty one
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,20 @@ class Cohort:
     scans: list[Scan]
     table: pd.DataFrame  # by scan_id: participant_id, session, age, sex, site, then the other columns
     problems: list[Problem]
+    known_labels: Labels = field(default_factory=Labels)  # to hand to the next run
 
 
-def load_cohort(input: Path, participants: Path | None = None, labels: Sequence[str] = ()) -> Cohort:
-    """Find the scans and give each its row. No image is opened. Unusable input raises UsageError."""
+def load_cohort(
+    input: Path,
+    participants: Path | None = None,
+    labels: Sequence[str] = (),
+    *,
+    known_labels: Labels | None = None,
+) -> Cohort:
+    """Find the scans and give each its row. No image is opened. Unusable input raises UsageError.
+
+    `known_labels` are those of earlier runs, which the participants table corrects and adds to.
+    """
     input = Path(os.path.normpath(input.absolute()))
     problems: list[Problem] = []
     scans = find_scans(input, labels, problems.append)
@@ -38,12 +51,19 @@ def load_cohort(input: Path, participants: Path | None = None, labels: Sequence[
         except ScanError as error:
             problems.append(Problem("error", scan.scan_id, error.message, error.hint))
     root = input if input.is_dir() else input.parent
-    table = _describe(scans, input, participants or _own_table(input), problems.append)
+    keys, known_labels = _keys(scans), known_labels or Labels()
+    if path := participants or _own_table(input):
+        rows = read_participants(path, problems.append).assign(**{_LISTED: 1.0})
+        given = join_rows(keys, rows, problems.append).dropna(subset=_LISTED).drop(columns=[*KEYS, _LISTED])
+        known_labels = known_labels.updated(
+            given, keys.index, path.absolute(), problems.append, named=participants is not None
+        )
+    table = _describe(keys, input, known_labels, problems.append)
     table = with_sites(table, scans, root, problems.append)
     if labels:
         chosen = {None, *table.index, *table["participant_id"]}
         problems = [problem for problem in problems if problem.scan in chosen]
-    return Cohort(scans, table, list(dict.fromkeys(problems)))
+    return Cohort(scans, table, list(dict.fromkeys(problems)), known_labels)
 
 
 def _own_table(input: Path) -> Path | None:
@@ -52,17 +72,19 @@ def _own_table(input: Path) -> Path | None:
     return next((found[name] for name in names if name in found), None)
 
 
-def _describe(scans: list[Scan], input: Path, participants: Path | None, report: Report) -> pd.DataFrame:
-    """One row a scan. Where tables overlap, a session's values win over its person's."""
-    keys = pd.DataFrame(
+def _keys(scans: list[Scan]) -> pd.DataFrame:
+    return pd.DataFrame(
         [(scan.participant_id, scan.session) for scan in scans],
         index=pd.Index([scan.scan_id for scan in scans], name="scan_id"),
         columns=KEYS,
         dtype="str",
     )
-    table = keys.assign(age=float("nan"), sex=None, site=None).astype({"sex": "str", "site": "str"})
-    if participants:
-        table = join_rows(keys, read_participants(participants, report), report)
+
+
+def _describe(keys: pd.DataFrame, input: Path, known: Labels, report: Report) -> pd.DataFrame:
+    """One row a scan. Where tables overlap, a session's values win over its person's."""
+    table = keys.join(known.values).reindex(columns=list(dict.fromkeys([*STANDARD, *known.values])))
+    table = table.astype({"age": "float64", "sex": "str", "site": "str"})
     if is_table(input):
         own_tables = [tidy(listed_rows(input, ignore), input, report)]
     else:
