@@ -92,6 +92,7 @@ class Config(BaseModel):
     container_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
     isolate_network: bool = Field(True, description="The reference tools run with no network.")
     qc: QCConfig = QCConfig()
+    show_faces: bool = Field(False, description="Reports show the whole head, and so identify people.")
     experiments: Annotated[list[Experiment], BeforeValidator(_experiments)] = list(DEFAULT_EXPERIMENTS)
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from qc.config import QCConfig
+from qc.paths import without_folders
 from qc.rules import STREAMS, rules_of
 
 # What decided, when no threshold did.
@@ -55,6 +56,7 @@ def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.D
 def _by_status(table: pd.DataFrame, scans: pd.DataFrame, stream: str) -> pd.DataFrame:
     status = scans[f"status_{stream}"].astype("str").fillna(SKIPPED)
     why = scans.reindex(columns=[f"reason_{stream}"]).squeeze(axis=1).astype("str").fillna("")
+    why = why.map(without_folders).astype("str")
     ok = status == "ok"
     return table.assign(
         status=status,

@@ -16,6 +16,12 @@ def read_measures(folder: Path) -> dict[str, Any] | None:
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
+def pictures_to_show(measures: dict[str, Any], *, show_faces: bool) -> list[str]:
+    """The names of the pictures, if they may enter a report. Those from before faces were hidden may not."""
+    faces = measures.get("faces")
+    return measures["pictures"] if faces is False or (faces and show_faces) else []
+
+
 def read_sheet(folder: Path) -> bytes:
     """A scan's pictures, as one WebP file."""
     return read_vector(folder, SHEET).tobytes()

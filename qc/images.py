@@ -112,6 +112,17 @@ def load(image: SpatialImage | None) -> Volume | None:
     return Volume(data, np.asarray(image.affine, dtype=float))
 
 
+class ScanVolumes:
+    """The images of a scan, read once."""
+
+    def __init__(self, images: ScanImages) -> None:
+        self.raw, self.mask, self.corrected = load(images.raw), load(images.mask), load(images.corrected)
+        self.tissues, self.atlas = load(images.tissues), load(images.atlas)
+        self.quasiraw, self.quasiraw_template = load(images.quasiraw), load(images.quasiraw_template)
+        self.vbm, self.vbm_template = load(images.vbm), load(images.vbm_template)
+        self.warped = load(images.warped)
+
+
 def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Apply a 4x4 matrix to points of shape (..., 3)."""
     return points @ affine[:3, :3].T + affine[:3, 3]

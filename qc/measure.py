@@ -10,34 +10,39 @@ from PIL import Image
 
 from featurestore.files import atomic, write_text
 from qc import alignment, artefacts, pictures, vectors
-from qc.files import FILES, MEASURES, SHEET, VECTORS, read_measures, read_sheet, read_vector
+from qc.files import FILES, MEASURES, SHEET, VECTORS, pictures_to_show, read_measures, read_sheet, read_vector
 from qc.image_quality import image_quality
-from qc.images import Hemisphere, ScanImages, Volume, load
+from qc.images import Hemisphere, ScanImages, ScanVolumes
+from qc.slices import slice_rows
 from qc.thickness_picture import thickness_row
 
 __all__ = ["FILES", "VERSION", "Hemisphere", "ScanImages", "join_measures", "measure_scan"]
 
-VERSION = 3  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
+VERSION = 4  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 
 
-class _Volumes:
-    """The images of a scan, read once."""
+def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = False) -> None:
+    """Measure and draw whatever the given images allow.
 
-    def __init__(self, images: ScanImages) -> None:
-        self.raw, self.mask, self.corrected = load(images.raw), load(images.mask), load(images.corrected)
-        self.tissues, self.atlas = load(images.tissues), load(images.atlas)
-        self.quasiraw, self.quasiraw_template = load(images.quasiraw), load(images.quasiraw_template)
-        self.vbm, self.vbm_template = load(images.vbm), load(images.vbm_template)
-        self.warped = load(images.warped)
+    Parameters
+    ----------
+    images
+        One scan's results, from any engine.
+    destination
+        The folder in which to write `FILES`. `measures.json` comes last.
+    show_faces
+        Draw the whole head. By default pictures end just outside the brain.
 
-
-def measure_scan(images: ScanImages, destination: Path) -> None:
-    """Write `FILES` under `destination`, with whatever the given images allow. `measures.json` comes last."""
-    scan = _Volumes(images)
-    rows = _scanner_rows(scan, images) | _template_rows(scan)
+    Examples
+    --------
+    >>> measure_scan(ScanImages(raw=nibabel.load("T1w.nii.gz")), Path("measures/sub-01"))  # doctest: +SKIP
+    """
+    scan = ScanVolumes(images)
+    metrics = _metrics(scan, images.to_template)
+    rows = slice_rows(scan, images, metrics.get("excess_brain", 0), show_faces=show_faces)
     if images.surfaces:
         rows["thickness"] = thickness_row(images.surfaces)
-    _write(destination, rows, _vectors(scan, images.xhemi), _metrics(scan, images.to_template))
+    _write(destination, rows, _vectors(scan, images.xhemi), metrics, faces=show_faces)
 
 
 def join_measures(parts: Sequence[Path], destination: Path) -> None:
@@ -45,16 +50,24 @@ def join_measures(parts: Sequence[Path], destination: Path) -> None:
     rows: dict[str, Image.Image] = {}
     packed: dict[str, np.ndarray] = {}
     metrics: dict[str, float] = {}
+    faces = False
     for part in parts:
         if measures := read_measures(part):
-            rows |= dict(zip(measures["pictures"], pictures.rows_of(read_sheet(part)), strict=False))
+            names = pictures_to_show(measures, show_faces=True)
+            rows |= dict(zip(names, pictures.rows_of(read_sheet(part)), strict=False))
+            faces |= measures.get("faces", False)
             packed |= {name: read_vector(part, name) for name in measures["vectors"]}
             metrics |= measures["metrics"]
-    _write(destination, rows, packed, metrics)
+    _write(destination, rows, packed, metrics, faces=faces)
 
 
 def _write(
-    destination: Path, rows: dict[str, Image.Image], packed: dict[str, np.ndarray], metrics: dict[str, float]
+    destination: Path,
+    rows: dict[str, Image.Image],
+    packed: dict[str, np.ndarray],
+    metrics: dict[str, float],
+    *,
+    faces: bool,
 ) -> None:
     sheet = np.frombuffer(pictures.sheet(list(rows.values())), np.uint8)
     with atomic(destination / VECTORS) as partial:
@@ -63,12 +76,13 @@ def _write(
         "version": VERSION,
         "metrics": {name: round(value, 5) for name, value in metrics.items() if np.isfinite(value)},
         "pictures": list(rows),
+        "faces": faces,
         "vectors": {name: zlib.crc32(vector.tobytes()) for name, vector in packed.items()},
     }
     write_text(destination / MEASURES, json.dumps(measures, indent=1) + "\n")
 
 
-def _metrics(scan: _Volumes, to_template: np.ndarray | None) -> dict[str, float]:
+def _metrics(scan: ScanVolumes, to_template: np.ndarray | None) -> dict[str, float]:
     metrics: dict[str, float] = {}
     if scan.corrected and scan.mask:
         metrics |= image_quality(scan.raw, scan.corrected, scan.mask)
@@ -87,7 +101,7 @@ def _metrics(scan: _Volumes, to_template: np.ndarray | None) -> dict[str, float]
     return metrics
 
 
-def _vectors(scan: _Volumes, xhemi: np.ndarray | None) -> dict[str, np.ndarray]:
+def _vectors(scan: ScanVolumes, xhemi: np.ndarray | None) -> dict[str, np.ndarray]:
     packed = {}
     if scan.quasiraw and scan.quasiraw_template:
         packed["quasiraw"] = vectors.quasiraw_vector(scan.quasiraw, scan.quasiraw_template)
@@ -97,45 +111,3 @@ def _vectors(scan: _Volumes, xhemi: np.ndarray | None) -> dict[str, np.ndarray]:
     if xhemi is not None:
         packed["surface"] = vectors.surface_vector(xhemi)
     return packed
-
-
-def _scanner_rows(scan: _Volumes, images: ScanImages) -> dict[str, Image.Image]:
-    """Pictures along the scanner's axes: the head as its header places it."""
-    head = scan.raw or scan.corrected
-    if not head:
-        return {}
-    brain = scan.mask or scan.tissues
-    planes = pictures.planes_through(_centre(brain if brain and brain.data.any() else head))
-    plain = pictures.grey_tiles(head, planes, within=brain, order=1)
-    tiles = {"scan": plain}
-    if scan.mask:
-        tiles["mask"] = pictures.outlined(plain, scan.mask, planes, {0.5: pictures.YELLOW})
-    if scan.tissues:
-        tiles["tissues"] = pictures.tinted(plain, scan.tissues, planes, pictures.TISSUE_COLOURS)
-    if scan.atlas:
-        tiles["atlas"] = pictures.tinted(plain, scan.atlas, planes, pictures.ATLAS_COLOURS)
-    if images.surfaces:
-        tiles["surfaces"] = pictures.with_surfaces(plain, images.surfaces, planes)
-    return {name: pictures.slice_row(row) for name, row in tiles.items()}
-
-
-def _centre(volume: Volume) -> np.ndarray:
-    coarse = volume.lattice(4)
-    return coarse.points(coarse.data >= coarse.data.mean(dtype=float)).mean(axis=0)
-
-
-def _template_rows(scan: _Volumes) -> dict[str, Image.Image]:
-    """Pictures in the template's space, under the template's outlines."""
-    planes = pictures.planes_through(pictures.TEMPLATE_CENTRE_MM)
-    tiles = {}
-    if scan.quasiraw and (template := scan.quasiraw_template):
-        sampled = template.lattice(4).data
-        white_matter = float(np.quantile(sampled[sampled > 0], 0.65))
-        row = pictures.grey_tiles(scan.quasiraw, planes)
-        levels = {0.1 * white_matter: pictures.CYAN, white_matter: pictures.ORANGE}
-        tiles["registration"] = pictures.outlined(row, template, planes, levels)
-    for name, volume in (("warped", scan.warped), ("vbm", scan.vbm)):
-        if volume and scan.vbm_template:
-            row = pictures.grey_tiles(volume, planes, order=1)
-            tiles[name] = pictures.outlined(row, scan.vbm_template, planes, {0.5: pictures.ORANGE})
-    return {name: pictures.slice_row(row) for name, row in tiles.items()}

@@ -54,8 +54,13 @@ def grey_tiles(
     return np.repeat(np.clip(values * (255 / (white or 1)), 0, 255).astype(np.uint8)[..., None], 3, axis=-1)
 
 
+def pixels_of(planes: list[Plane]) -> np.ndarray:
+    """World coordinates, (cuts, TILE, TILE, 3)."""
+    return np.stack([plane.points for plane in planes])
+
+
 def _sample(volume: Volume, planes: list[Plane], order: int = 0) -> np.ndarray:
-    return volume.at(np.stack([plane.points for plane in planes]), order=order)
+    return volume.at(pixels_of(planes), order=order)
 
 
 def outlined(

@@ -12,6 +12,7 @@ from brainprep.native import files
 from brainprep.native.filters import quantile
 from brainprep.native.volume import Volume, relabel_aligned, resample_aligned
 from brainprep.pipeline import gifti
+from brainprep.pipeline.deface import save_defaced
 from brainprep.pipeline.records import Result
 from featurestore.files import atomic
 from featurestore.grids import Grid
@@ -25,9 +26,8 @@ def quasiraw(source: Path, path: Paths, _earlier: dict[str, Result]) -> Result:
     scan = read_scan(source)
     found = run_quasiraw(files.to_ras(scan.data, scan.affine))
     ceiling = 8 * quantile(found.corrected.data[found.mask.data], 0.9)  # a spike must not use up the 16 bits
-    files.save(
-        found.corrected.like(found.corrected.data.clamp(max=ceiling)), path("corrected"), dtype=np.uint16
-    )
+    head = found.corrected.data.clamp(max=ceiling).cpu().numpy()
+    save_defaced(head, found.mask.data.cpu().numpy(), found.corrected.affine, path("corrected"))
     files.save_on_scan_grid(found.mask, Grid(scan.data.shape, scan.affine), path("mask"))
     files.save(found.image, path("quasiraw"), template_space=True)
     return Result(

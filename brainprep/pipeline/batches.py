@@ -58,11 +58,12 @@ class Batch:
         return True
 
     def _measure(self, scan_id: str) -> None:
-        if is_measured(self.plan.layout, scan_id) or not self._may_start(scan_id, MEASURE):
+        layout, show_faces = self.plan.layout, self.plan.config.show_faces
+        if is_measured(layout, scan_id, show_faces=show_faces) or not self._may_start(scan_id, MEASURE):
             return
         with self._started(scan_id, MEASURE):
             try:
-                measure(self.plan.layout, self.plan.scans[scan_id])
+                measure(layout, self.plan.scans[scan_id], show_faces=show_faces)
             except Exception:  # QC excludes a scan that it could not measure, and says so
                 traceback.print_exc()
 

@@ -16,7 +16,7 @@ _NOT_BIDS = (
 )
 _SIDECARS: dict[str, tuple[str, dict[str, Any]]] = {
     "mask": ("desc-brain_mask", {"Type": "Brain", "Description": "The brain, with nearby CSF"}),
-    "corrected": ("desc-preproc_T1w", {"SkullStripped": False, "Description": "The bias-corrected scan"}),
+    "corrected": ("desc-preproc_T1w", {"SkullStripped": False, "Description": "Bias-corrected, defaced"}),
     "quasiraw": ("desc-quasiraw_T1w", {"SkullStripped": True, "Description": "The affinely aligned brain"}),
     "scale": ("desc-tissuescale_T1w", {"SkullStripped": True, "Description": "1 CSF, 2 GM, 3 WM"}),
     "tissues": ("desc-tissue_dseg", {"Description": "The tissue that fills most of each voxel"}),

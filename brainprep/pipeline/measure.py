@@ -8,6 +8,7 @@ import numpy as np
 from brainprep.cohort.images import read_scan
 from brainprep.cohort.names import Scan
 from brainprep.pipeline import gifti
+from brainprep.pipeline.deface import deface_if_needed
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.records import Record, read_records
@@ -20,11 +21,12 @@ _IMAGES = ("mask", "corrected", "quasiraw", "tissues", "atlas", "vbm")
 _SURFACES = {f"{kind}_{side}" for kind in ("white", "pial", "maps") for side in "LR"}
 
 
-def is_measured(layout: Layout, scan_id: str) -> bool:
-    return (read_measures(layout.measures(scan_id)) or {}).get("version") == VERSION
+def is_measured(layout: Layout, scan_id: str, *, show_faces: bool = False) -> bool:
+    found = read_measures(layout.measures(scan_id)) or {}
+    return (found.get("version"), found.get("faces")) == (VERSION, show_faces)
 
 
-def measure(layout: Layout, scan: Scan) -> None:
+def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
     done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
     paths: dict[str, Path] = {}
     for stream, record in done.items():
@@ -32,8 +34,11 @@ def measure(layout: Layout, scan: Scan) -> None:
         made = {role: layout.derivative(scan, role, stage.files) for role in stage.files}
         paths |= {role: path for role, path in made.items() if role in stage.required or path.exists()}
     to_template = done["quasiraw"].result.to_template if "quasiraw" in done else None
+    raw = _raw(scan)
+    if raw and "corrected" in paths:
+        deface_if_needed(paths["corrected"], paths["mask"])
     images = ScanImages(
-        raw=_raw(scan),
+        raw=raw,
         to_template=np.array(to_template) if to_template else None,
         quasiraw_template=_template("quasiraw", done),
         vbm_template=_template("vbm", done),
@@ -41,7 +46,7 @@ def measure(layout: Layout, scan: Scan) -> None:
         xhemi=np.load(paths["xhemi"]) if "xhemi" in paths else None,
         **{role: nib.load(paths[role]) for role in _IMAGES if role in paths},  # type: ignore[arg-type]
     )
-    measure_scan(images, layout.measures(scan.scan_id))
+    measure_scan(images, layout.measures(scan.scan_id), show_faces=show_faces)
 
 
 def _template(stream: str, done: dict[str, Record]) -> nib.Nifti1Image | None:

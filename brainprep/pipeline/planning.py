@@ -47,7 +47,8 @@ def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]
         waiting = [stream for stream in config.streams if stream not in current and scan in chosen]
         for stream in waiting:
             jobs[stream].append(scan.scan_id)
-        if waiting or scan.scan_id in outdated or not is_measured(layout, scan.scan_id):
+        measured = is_measured(layout, scan.scan_id, show_faces=config.show_faces)
+        if waiting or scan.scan_id in outdated or not measured:
             jobs[MEASURE].append(scan.scan_id)
         states.append((scan.scan_id, sorted([*current, *waiting])))
     _require_confirmation(changes, config)
@@ -60,7 +61,7 @@ def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]
     }
     for experiment in config.experiments:
         keys[model_step(experiment.name)] = key_of(*lineage(experiment, config.experiments, config.output))
-    keys[REPORT] = key_of(keys[STORE], *keys)
+    keys[REPORT] = key_of(keys[STORE], config.show_faces, *keys)
     plan = Plan(
         **dict(setup),
         token=new_token(config.output),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from brainprep.cohort.names import IMAGE_EXTENSION
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.plan import Plan
 from brainprep.pipeline.records import read_records
@@ -24,6 +25,7 @@ def report(plan: Plan) -> None:
         citations=[citation for _, citations in described for citation in citations],
         models=[experiment.name for experiment in plan.config.experiments],
         simulated=plan.simulated,
+        show_faces=plan.config.show_faces,
     )
 
 
@@ -50,6 +52,7 @@ def _scan_record(plan: Plan, scan_id: str) -> ScanRecord:
     records = read_records(plan.layout, scan)
     return ScanRecord(
         notes=[note for record in records.values() for note in record.result.notes],
-        provenance={"input": scan.path.name},
+        # Scanners name DICOM files after the patient and the date.
+        provenance={"input": scan.path.name if IMAGE_EXTENSION.search(scan.path.name) else "DICOM series"},
         logs={stream: plan.layout.log(stream, scan_id) for stream in records},
     )

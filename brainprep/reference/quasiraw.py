@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from brainprep.cohort.images import read_scan
 from brainprep.pipeline.contract import Job
+from brainprep.pipeline.deface import save_defaced
 from brainprep.pipeline.records import Result
 from brainprep.reference import volumes
 from brainprep.reference.recipes import BET, FLIRT, FSL_TEMPLATE, N4, NECK_MM
@@ -46,7 +47,7 @@ def run(job: Job) -> Result:
     image, to_template = _register(bench)
 
     ceiling = 8 * np.quantile(corrected[mask], 0.9)  # a spike must not use up the 16 bits
-    volumes.save(corrected.clip(0, ceiling), affine, job.path("corrected"), dtype=np.uint16)
+    save_defaced(corrected.clip(0, ceiling), mask, affine, job.path("corrected"))
     volumes.save(volumes.on_scan_grid(mask, affine, scan), scan.affine, job.path("mask"))
     with atomic(job.path("quasiraw")) as partial:
         nifti(image, QUASIRAW_GRID).to_filename(partial)

@@ -13,14 +13,18 @@ import pandas as pd
 from featurestore import Store
 from featurestore.tabular import find_column
 from qc.config import QCConfig
-from qc.files import read_measures
+from qc.files import pictures_to_show, read_measures
 from qc.rules import METRICS, Metric, rules_of
 
 DIAGNOSIS_NAMES = ("diagnosis", "dx", "dx_group", "group")
 
 # The rows of a scan's sheet of pictures: a title, and what to look for.
 PICTURES = {
-    "scan": ("Scan", "As it was read, along the scanner's axes. Look for rings, ghosts, blur and cut edges."),
+    "scan": (
+        "Scan",
+        "Along the scanner's axes. Look for rings, ghosts, blur and cut edges. Unless show_faces is set, only"
+        " the brain is shown or, where none was found, the middle of the head.",
+    ),
     "mask": (
         "Brain mask",
         "The yellow line should hold all of the cortex and cerebellum, and no scalp or eye.",
@@ -41,7 +45,9 @@ PICTURES = {
 class Findings:
     """Every scan's row, metrics, decisions and pictures. Pages take verdicts from here and make none."""
 
-    def __init__(self, store: Store, folders: Mapping[str, Path], config: QCConfig) -> None:
+    def __init__(
+        self, store: Store, folders: Mapping[str, Path], config: QCConfig, *, show_faces: bool = False
+    ) -> None:
         scans = store.scans
         diagnosis = find_column(scans.columns, DIAGNOSIS_NAMES)
         self.scans = scans.assign(
@@ -61,7 +67,11 @@ class Findings:
             self.decisions_of[row["scan_id"]].append(row)
         self.pages = {scan_id: page_name(scan_id) for scan_id in scans.index}
         measures = {scan_id: read_measures(folders[scan_id]) for scan_id in scans.index if scan_id in folders}
-        self.pictures = {scan_id: found["pictures"] for scan_id, found in measures.items() if found}
+        self.pictures = {
+            scan_id: names
+            for scan_id, found in measures.items()
+            if found and (names := pictures_to_show(found, show_faces=show_faces))
+        }
 
 
 def page_name(scan_id: str) -> str:

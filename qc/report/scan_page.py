@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qc.paths import without_folders
 from qc.report.findings import PICTURES, Findings, plain
 
 LOG_BYTES = 8000  # The end of a log, where the error is.
@@ -37,7 +38,7 @@ def scan_contents(findings: Findings, records: Mapping[str, ScanRecord]) -> Iter
             "decisions": decisions,
             "pictures": [PICTURES[name] for name in findings.pictures.get(scan_id, [])],
             "metrics": list(_metric_rows(metrics[scan_id], findings)),
-            "notes": record.notes,
+            "notes": [without_folders(note) for note in dict.fromkeys(record.notes)],
             "provenance": list(flattened(record.provenance)),
             "logs": {name: _tail(path) for name, path in logs.items() if name not in fine and path.exists()},
         }
@@ -55,16 +56,17 @@ def _metric_rows(values: Mapping[str, float | None], findings: Findings) -> Iter
             }
 
 
-def flattened(tree: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested dicts, each with its dotted path."""
+def flattened(tree: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
+    """The leaves of nested dicts as text, each with its dotted path."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{path}{key}.")
         else:
-            yield f"{path}{key}", value
+            yield f"{path}{key}", without_folders(str(value))
 
 
 def _tail(path: Path) -> str:
     with path.open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES))
-        return log.read().decode(errors="replace")
+        if log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES)):
+            log.readline()  # A path that has lost its start would not be recognised.
+        return without_folders(log.read().decode(errors="replace"))

@@ -28,15 +28,17 @@ def write_reports(
     citations: Sequence[str] = (),
     models: Sequence[str] = (),
     simulated: bool = False,
+    show_faces: bool = False,
 ) -> Path:
     """Write a page for the cohort and one for each scan, and return the path of the first.
 
     Open `store` with `include="all"`. `folders` are the destinations of `measure_scan`, `config` is the one
     that the scans were judged by, and `methods` are the engines' sentences on what they did. The pages link
     to each `models/*/report.html` beside `destination`, and to those of the `models` that are yet to train.
+    Pictures that were drawn with faces are left out unless `show_faces`.
     """
     folders = folders or {}
-    findings = Findings(store, folders, config or QCConfig())
+    findings = Findings(store, folders, config or QCConfig(), show_faces=show_faces)
     pages = _environment(simulated)
     for asset in (files(__package__) / "assets").iterdir():
         _write_if_changed(destination / "assets" / asset.name, asset.read_text(encoding="utf-8"))

@@ -29,12 +29,15 @@ class Measures:
     layout: Layout
     stream: str
     xhemi: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+    show_faces: bool = False
 
     def folder(self, scan_id: str) -> Path:
         return self.layout.measures(scan_id) / self.stream
 
     def key(self, files: dict[str, Path], run_signature: str, scan_id: str) -> str:
-        return signature(files.values(), run_signature, scan_id in self.xhemi, measure.VERSION)
+        return signature(
+            files.values(), run_signature, scan_id in self.xhemi, measure.VERSION, self.show_faces
+        )
 
     def is_current(self, scan_id: str, key: str) -> bool:
         return _key_in(self.folder(scan_id)) == key
@@ -54,7 +57,8 @@ class Measures:
                 given = given | {"vbm_template": images.grey_matter_template()}
         if files:
             try:
-                measure.measure_scan(measure.ScanImages(**given, **images.read_images(files)), folder)
+                drawn = measure.ScanImages(**given, **images.read_images(files))
+                measure.measure_scan(drawn, folder, show_faces=self.show_faces)
             except Exception as error:  # nibabel and zlib have a dozen ways to say that a file is damaged
                 failure = " ".join(str(error).split()) or repr(error)
         if given and (failure or not files):

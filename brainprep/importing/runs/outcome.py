@@ -7,6 +7,7 @@ import pandas as pd
 
 from brainprep.cohort.problems import Problem, Report
 from brainprep.cohort.summary import counted
+from brainprep.config import Config
 from brainprep.importing.request import MAX_BRAIN_TO_TIV
 from brainprep.importing.runs.batch import Batch
 from brainprep.importing.runs.entries import Entries, Entry
@@ -15,7 +16,6 @@ from brainprep.pipeline.layout import Layout
 from brainprep.reference.recipes import CITATIONS
 from brainprep.reference.results import cat12
 from featurestore import Store
-from qc.config import QCConfig
 from qc.report import ScanRecord, write_reports
 
 _SMALL_ETIV = f"Its brain fills {MAX_BRAIN_TO_TIV:.0%} or more of its eTIV, which is probably too small."
@@ -59,7 +59,7 @@ def _has_small_etiv(entry: Entry) -> bool:
 
 
 def write_report(
-    layout: Layout, entries: dict[Tool, Entries], folders: dict[str, Path], config: QCConfig, report: Report
+    layout: Layout, entries: dict[Tool, Entries], folders: dict[str, Path], config: Config, report: Report
 ) -> None:
     store = Store(layout.store, include="all")
     methods = [_methods(tool, runs) for tool, runs in entries.items()] + [_XHEMI] * (
@@ -72,7 +72,8 @@ def write_report(
             layout.reports,
             folders=folders,
             records={scan_id: _record(scan_id, entries) for scan_id in store.scans.index},
-            config=config,
+            config=config.qc,
+            show_faces=config.show_faces,
             methods=methods,
             citations=[
                 one for tool in entries for one in CITATIONS[tool.stream] if f"({one.split()[0]}" in text

@@ -55,7 +55,7 @@ def import_runs(request: Request, store: Path) -> None:
     if request.xhemi:
         xhemi.tidy(layout)
     try:
-        outcome.write_report(layout, entries, folders, config.qc, request.report)
+        outcome.write_report(layout, entries, folders, config, request.report)
     except OSError as error:
         raise BrainprepError(f"The store is up to date, but the report is not: {error}.") from error
 
@@ -128,7 +128,7 @@ def _write(batch: Batch, writer: Writer, config: Config, layout: Layout, request
         if request.xhemi:
             computed = xhemi.put_xhemi(batch, writer, config.tools, layout, request)
             loaders |= {scan_id: partial(np.load, path) for scan_id, path in computed.items()}
-    measures = Measures(layout, batch.tool.stream, loaders)
+    measures = Measures(layout, batch.tool.stream, loaders, config.show_faces)
     values.put_maps_and_measure(batch, writer, measures, request)
     values.settle(batch, writer)
 

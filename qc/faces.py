@@ -1,0 +1,54 @@
+"""Which pixels of a slice may be shown: those of the brain, and none of the face, ears or profile."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from qc.images import Volume
+
+BRAIN_MARGIN_MM = 5  # Enough to see cortex that the mask left out, and less than skull and scalp together.
+TEMPLATE_MARGIN_MM = 12  # Of a registered head, only a mask that has leaked reaches farther.
+MAX_BRAIN_ML = 2400  # An adult's head fills 3,000 ml or more.
+MAX_EXCESS_BRAIN = 0.1  # Beyond this the mask is not brain-shaped, or the registration cannot vouch for it.
+BALL_DEPTH_MM, MAX_BALL_RADIUS_MM = 10, 60  # The ball's least distance from the skin, and its largest size.
+MAX_HEAD_SHARE = 0.9  # If more of the field of view is bright, the skin cannot be found.
+
+
+class Ball(NamedTuple):
+    """A ball in world coordinates. Unlike a mask, it has the same outline in every head."""
+
+    centre: np.ndarray
+    radius_mm: float
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(points - self.centre, axis=-1) < self.radius_mm
+
+
+def inner_ball(head: Volume) -> Ball:
+    """The largest ball that lies well under the skin. It needs no mask, and no correct orientation."""
+    coarse = head.lattice(4)
+    smooth = ndimage.gaussian_filter(coarse.data.astype(np.float32), 1)
+    inside = ndimage.binary_fill_holes(smooth > smooth.mean())
+    depth = ndimage.distance_transform_edt(np.pad(inside, 1), coarse.grid.spacing_mm)[1:-1, 1:-1, 1:-1]
+    radius = min(depth.max() - BALL_DEPTH_MM, MAX_BALL_RADIUS_MM) if inside.mean() < MAX_HEAD_SHARE else 0
+    return Ball(coarse.points(depth == depth.max())[0], radius)
+
+
+def is_brain(mask: Volume, excess_brain: float) -> bool:
+    """Whether a mask can be trusted to leave the face out. One that has failed may hold the whole head."""
+    coarse = mask.lattice(4)
+    volume_ml = np.count_nonzero(coarse.data) * coarse.grid.voxel_ml
+    return 0 < volume_ml < MAX_BRAIN_ML and excess_brain < MAX_EXCESS_BRAIN
+
+
+def near(region: np.ndarray, margin_mm: float) -> np.ndarray:
+    """The pixels of each tile, (cuts, rows, columns) at 1 mm, that lie in or near its `region`."""
+    return np.stack(
+        [tile.any() & (ndimage.distance_transform_edt(~tile) <= margin_mm) for tile in map(_filled, region)]
+    )
+
+
+def _filled(tile: np.ndarray) -> np.ndarray:
+    outside, _ = ndimage.label(np.pad(~tile, 1, constant_values=True))
+    return outside[1:-1, 1:-1] != outside[0, 0]
