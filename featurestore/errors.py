@@ -25,6 +25,10 @@ class ScanError(BrainprepError):
     """One scan cannot be processed. It becomes a row with this reason, and the cohort goes on."""
 
 
+class SetupError(BrainprepError):
+    """A tool or its image does not behave as brainprep expects, so other scans would fail the same way."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A hint for a misspelt name: the nearest right one, or else the first few choices."""
     known = {choice.lower(): choice for choice in choices}

@@ -31,7 +31,7 @@ class Job:
 
 
 class Cost(NamedTuple):
-    """Of a 1 mm head. A job that is killed is tried again with twice the memory and time."""
+    """Of a 1 mm head. A job that runs out of memory or time is tried again with more."""
 
     core_seconds: float  # the usual, for forecasts
     megabytes: float  # derivatives and store together
@@ -51,8 +51,8 @@ class Stage:
 
     `run` writes each of `files` atomically, except those in `optional`, which it may leave out. It raises
     `ScanError` for what is wrong with the scan, and `BrainprepError`, `OSError` or `MemoryError` for what is
-    wrong with the machine, such as a tool that was killed: only those are tried again. What it prints goes
-    to the scan's log.
+    wrong with the machine, such as a tool that was killed: only those are tried again. A `SetupError` holds the
+    other scans back. What it prints goes to the scan's log.
     """
 
     run: Callable[[Job], Result]
@@ -69,6 +69,7 @@ class Stage:
     citations: Sequence[str]
     # From a feature's name and `shared`, what `Writer.attach` takes by role. No image is at hand then.
     resources: Callable[[str, Path], Mapping[str, Any]]
+    extra_memory_mb: Callable[[Recipe], int] = lambda _recipe: 0  # what this version needs beyond `cost`
     optional: frozenset[str] = frozenset()
     needs: tuple[str, ...] = ()  # earlier streams, by this same engine
     images: tuple[str, ...] = ()  # from `containers.IMAGES`; their digests go into provenance
