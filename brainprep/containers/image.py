@@ -68,7 +68,9 @@ class Image:
         """
         (private / "home").mkdir(parents=True, exist_ok=True)
         words = [runtime(), "--silent", "exec", "--contain", "--cleanenv", "--workdir", str(private)]
-        words += ["--home", "/home/brainprep", "--no-mount", "cwd", "--pwd", str(cwd or "/tmp")]
+        # Before Apptainer 1.4.3, a home with no source lies in memory and holds 64 MB, despite --workdir.
+        words += ["--home", f"{private / 'home'}:/home/brainprep"]
+        words += ["--no-mount", "cwd", "--pwd", str(cwd or "/tmp")]
         words += ["--net", "--network", "none"] if self.isolate_network else []
         words += [word for bind in binds for word in bind.words()]
         # Apptainer's --env splits values at commas and lets a shell expand them.

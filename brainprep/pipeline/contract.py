@@ -51,8 +51,8 @@ class Stage:
 
     `run` writes each of `files` atomically, except those in `optional`, which it may leave out. It raises
     `ScanError` for what is wrong with the scan, and `BrainprepError`, `OSError` or `MemoryError` for what is
-    wrong with the machine, such as a tool that was killed: only those are tried again. A `SetupError` holds the
-    other scans back. What it prints goes to the scan's log.
+    wrong with the machine, such as a tool that was killed: only those are tried again. A `SetupError` holds
+    the other scans back. What it prints goes to the scan's log.
     """
 
     run: Callable[[Job], Result]

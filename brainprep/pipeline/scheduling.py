@@ -48,7 +48,10 @@ def make_batches(plan: Plan, cores: int, nodes: int | None) -> dict[str, list[st
 
 
 def cost_of(plan: Plan, step: str) -> Cost:
-    return _MEASURING if step == MEASURE else plan.stage(step).cost
+    if step == MEASURE:
+        return _MEASURING
+    stage = plan.stage(step)
+    return stage.cost._replace(memory_mb=stage.cost.memory_mb + stage.extra_memory_mb(plan.recipes[step]))
 
 
 @dataclass(frozen=True)

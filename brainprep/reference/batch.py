@@ -23,7 +23,7 @@ _FIELDS = {
     "nproc": 0,  # or CAT12 starts child jobs, and returns before they end
     "extopts.segmentation.WMHC": SETTINGS.wmhc,
     "extopts.registration.vox": 1.5,
-    "extopts.registration.bb": 16,  # OpenBHB's 121x145x121
+    "extopts.registration.bb": 12,  # the template's own 113x137x113, which is then padded
     "extopts.admin.ignoreErrors": 0,  # or a step that fails is replaced by a cruder one
     "extopts.admin.print": 0,  # the PDF needs a display
     "output.surface": 0,

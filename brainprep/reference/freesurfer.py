@@ -1,5 +1,6 @@
 """What every FreeSurfer command needs: the licence, and a subjects folder of its own."""
 
+from functools import cache
 from pathlib import Path
 
 from brainprep.containers import Bind, Image
@@ -17,6 +18,15 @@ exec "$@"
 """
 
 
+@cache
+def licence_binds(image: Image, licence: Path) -> tuple[Bind, ...]:
+    """Version 6.0.0 ignores FS_LICENSE. It looks only in its own folder, first for `.license`."""
+    script = 'grep -q v6.0.0 "$FREESURFER_HOME/build-stamp.txt" && echo "$FREESURFER_HOME"'
+    old_home = image.run(["sh", "-c", script]).stdout.strip()
+    targets = (LICENCE, f"{old_home}/.license") if old_home else (LICENCE,)
+    return tuple(Bind(licence, target) for target in targets)
+
+
 def freesurfer_bench(image: Image, licence: Path, scratch: Path, threads: int) -> Workbench:
     """A workbench whose folder is SUBJECTS_DIR."""
     env = {
@@ -25,4 +35,4 @@ def freesurfer_bench(image: Image, licence: Path, scratch: Path, threads: int) -
         "OMP_NUM_THREADS": str(threads),
         "USER": "brainprep",
     }
-    return Workbench(image, scratch, env, [Bind(licence, LICENCE)], ("sh", "-c", _START, "sh"))
+    return Workbench(image, scratch, env, licence_binds(image, licence), ("sh", "-c", _START, "sh"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from brainprep.containers import Bind, Image
 from brainprep.reference import batch
-from brainprep.reference.freesurfer import LICENCE, SYMMETRIC
+from brainprep.reference.freesurfer import LICENCE, SYMMETRIC, licence_binds
 from brainprep.reference.recipes import FSL_TEMPLATE
 from brainprep.reference.results import cat12, freesurfer
 from brainprep.reference.workbench import INSIDE
@@ -62,6 +62,10 @@ def cat12_version(image: Image) -> str:
     return version
 
 
+def is_at_least(version: str, oldest: tuple[int, int]) -> bool:
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= oldest
+
+
 def prepare_fsl(image: Image, shared: Path) -> None:
     """Check the programs, and copy out the template, which is FSL's to distribute and not ours."""
     _require_programs(image, _FSL_PROGRAMS)
@@ -81,7 +85,7 @@ def prepare_freesurfer(image: Image, licence: Path, shared: Path) -> None:
             image,
             ["mri_convert", f"{INSIDE}/in.nii", f"{INSIDE}/out.mgz"],
             f"does not work with the licence {licence}",
-            [Bind(Path(folder), INSIDE, writable=True), Bind(licence, LICENCE)],
+            [Bind(Path(folder), INSIDE, writable=True), *licence_binds(image, licence)],
             {"FS_LICENSE": LICENCE},
         )
     copy = f'cd "$FREESURFER_HOME/subjects/{SYMMETRIC}" && cp {" ".join(_SYMMETRIC_FILES)} "$1"'
@@ -126,7 +130,7 @@ def _require_programs(image: Image, programs: Sequence[str]) -> None:
 
 
 def _require_recent(image: Image, tool: str, version: str, oldest: tuple[int, int]) -> None:
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
+    if not is_at_least(version, oldest):
         raise UsageError(
             f"{image.path} holds {tool} {version}, and brainprep runs {oldest[0]}.{oldest[1]} and later.",
             "`brainprep import` reads the results of older versions.",

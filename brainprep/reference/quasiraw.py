@@ -16,7 +16,7 @@ from brainprep.pipeline.records import Result
 from brainprep.reference import volumes
 from brainprep.reference.recipes import BET, FLIRT, FSL_TEMPLATE, N4, NECK_MM
 from brainprep.reference.workbench import Workbench
-from featurestore.errors import BrainprepError, ScanError
+from featurestore.errors import ScanError, SetupError
 from featurestore.files import atomic
 from featurestore.grids import QUASIRAW_GRID, Grid
 from featurestore.resources import nifti
@@ -149,4 +149,4 @@ def _require_agreement(moved: np.ndarray, mask: np.ndarray, brain: np.ndarray, t
     ours = ndimage.map_coordinates(brain, apply_affine(to_voxels, points).T, order=1)
     agreement = np.corrcoef(ours, moved[tuple(points.T)])[0, 1]
     if not agreement > LEAST_AGREEMENT:
-        raise BrainprepError(f"FLIRT's matrix does not give FLIRT's image (they correlate {agreement:.2f}).")
+        raise SetupError(f"FLIRT's matrix does not give FLIRT's image (they correlate {agreement:.2f}).")

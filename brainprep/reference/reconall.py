@@ -64,7 +64,7 @@ def _run_stage(bench: Workbench, **inputs: object) -> None:
     try:
         check_finished(bench.folder / SUBJECT)
     except ScanError as error:
-        raise outcome.error(str(error)) from None
+        raise outcome.error(error) from None
     if outcome.failed:
         raise outcome.error()
 

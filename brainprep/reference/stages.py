@@ -12,13 +12,17 @@ from brainprep.pipeline.records import Result
 from brainprep.reference import probes, recipes
 from brainprep.reference.batch import SETTINGS
 from brainprep.reference.results import cat12, freesurfer
+from featurestore.errors import SetupError
 from featurestore.schema import FEATURES, VBM_ROI_272
 
 HOUR = 3600  # seconds
 
 
 def _run(stream: str, job: Job) -> Result:
-    result: Result = import_module(f"brainprep.reference.{stream}").run(job)
+    try:
+        result: Result = import_module(f"brainprep.reference.{stream}").run(job)
+    except FileNotFoundError as error:
+        raise SetupError(f"A file that the {stream} stream expects is missing: {error}") from error
     return result
 
 
@@ -32,6 +36,11 @@ def _quasiraw_recipe(tools: Tools) -> Recipe:
     return recipes.quasiraw_recipe(
         probes.fsl_version(tools.image("fsl")), probes.ants_version(tools.image("ants"))
     )
+
+
+def _extra_freesurfer_memory_mb(recipe: Recipe) -> int:
+    """From version 8, recon-all's neural networks need about 24 GB in all."""
+    return 16_000 if probes.is_at_least(recipe["version"], (8, 0)) else 0
 
 
 def _files(*roles: str, **own: str) -> dict[str, str]:
@@ -60,7 +69,7 @@ STAGES = {
         files=_files("tissues", "atlas", "vbm", cat12="desc-cat12_reports.tar.gz"),
         optional=frozenset({"atlas"}),
         feature=lambda name, _recipe: VBM_ROI_272 if name == "vbm_roi" else FEATURES[name],
-        features=("vbm", "vbm_roi"),
+        features=("vbm", "vbm_roi", "structures"),
         cost=Cost(core_seconds=0.6 * HOUR, megabytes=12, memory_mb=6000, minutes=180, bytes_per_voxel=100),
         methods=recipes.vbm_methods,
         citations=recipes.CITATIONS["vbm"],
@@ -80,6 +89,7 @@ STAGES = {
         coarsest_mm=1.5,
         features=("xhemi", "desikan_roi", "destrieux_roi"),
         cost=Cost(core_seconds=9 * HOUR, megabytes=320, memory_mb=8000, minutes=24 * 60),
+        extra_memory_mb=_extra_freesurfer_memory_mb,
         methods=recipes.surface_methods,
         citations=recipes.CITATIONS["surface"],
     ),

@@ -16,7 +16,7 @@ from brainprep.reference.freesurfer import freesurfer_bench
 from brainprep.reference.reconall import reconstruct
 from brainprep.reference.results import freesurfer
 from brainprep.reference.xhemi import MEASURES, read_labels, xhemi_in_place
-from featurestore.errors import BrainprepError, ScanError
+from featurestore.errors import SetupError
 from featurestore.files import atomic
 
 
@@ -25,9 +25,9 @@ def run(job: Job) -> Result:
     subject = reconstruct(bench, read_scan(job.source), job.work, job.threads)
     found = freesurfer.read_subject(subject)
     if lacking := freesurfer.PARCELLATIONS.keys() - found.tables.keys():
-        raise ScanError(f"recon-all left no statistics for {', '.join(lacking)}.")
+        raise SetupError(f"recon-all finished, but left no statistics for {', '.join(lacking)}.")
     if found.recipe != job.recipe:
-        raise BrainprepError(f"FreeSurfer {found.version} ran, where the recipe has {job.recipe['version']}.")
+        raise SetupError(f"FreeSurfer {found.version} ran, where the recipe has {job.recipe['version']}.")
     values = xhemi_in_place(bench)
 
     with atomic(job.path("xhemi")) as partial:

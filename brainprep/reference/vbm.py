@@ -14,7 +14,7 @@ from brainprep.reference.interfaces import SPMBatch
 from brainprep.reference.results import cat12
 from brainprep.reference.results.run import Run
 from brainprep.reference.workbench import INSIDE, Workbench
-from featurestore.errors import BrainprepError, ScanError
+from featurestore.errors import ScanError, SetupError
 from featurestore.files import atomic
 from featurestore.grids import VBM_GRID
 from featurestore.manifest import differences
@@ -33,14 +33,16 @@ def run(job: Job) -> Result:
     (bench.folder / "batch.m").write_text(batch_text())
     outcome = bench.attempt(SPMBatch, batch_file=f"{INSIDE}/batch.m")
     if unknown := unknown_fields(outcome.output):
-        raise BrainprepError(f"This CAT12 ignored the batch's fields {', '.join(unknown)}.")
+        raise SetupError(f"This CAT12 ignored the batch's fields {', '.join(unknown)}.")
     try:
         files, found, grey = _read(bench.folder)
-    except ScanError as error:
-        raise outcome.error(str(error)) from None
+    except cat12.GridError as error:
+        raise SetupError(f"CAT12's {error}") from None
+    except (ScanError, SetupError) as error:
+        raise outcome.error(error) from None
     if found.recipe != job.recipe:
         changed = "; ".join(differences(job.recipe, found.recipe))
-        raise BrainprepError(f"CAT12 reports another recipe than it was given ({changed}).")
+        raise SetupError(f"CAT12 reports another recipe than it was given ({changed}).")
 
     notes = _save_labels(job, scan, bench.folder)
     with atomic(job.path("vbm")) as partial:
@@ -64,10 +66,12 @@ def _find(folder: Path, name: str) -> Path | None:
 def _read(folder: Path) -> tuple[cat12.Files, Run, cat12.GreyMatter]:
     usual = cat12.locate(folder / SCAN_FOLDER, STEM)
     files = cat12.Files(*(_find(folder, path.name) or path for path in usual))
+    if not (files.report.exists() or files.log.exists()):
+        raise SetupError("CAT12 never began on the scan: it wrote neither a report nor a log.")
     found = cat12.read_run(files)
     if "vbm_roi" not in found.tables or not files.gm_map.exists():
         lacking = files.regions if files.gm_map.exists() else files.gm_map
-        raise ScanError(f"CAT12 stopped before it wrote {lacking.name}.")
+        raise SetupError(f"CAT12 reported no error, but did not write {lacking.name}.")
     grey = cat12.read_gm_map(files.gm_map)
     map_ml, gmv = grey.values.sum(dtype=float) * VBM_GRID.voxel_ml, float(found.columns.get("gmv", np.nan))
     if not abs(map_ml - gmv) < MOST_LOST_SHARE * gmv:
@@ -79,7 +83,7 @@ def _save_labels(job: Job, scan: ScanImage, folder: Path) -> list[str]:
     """Write the tissues and the atlas on the scan's grid, and return a note on what is absent."""
     fractions, atlas = _find(folder, f"p0{STEM}.nii"), _find(folder, f"neuromorphometrics_{STEM}.nii")
     if not fractions:
-        raise ScanError(f"CAT12 stopped before it wrote p0{STEM}.nii.")
+        raise SetupError(f"CAT12 reported no error, but did not write p0{STEM}.nii.")
     mixed, affine = volumes.load(fractions)
     tissues = volumes.on_scan_grid(_TISSUES[mixed.round().clip(0, 4).astype(int)], affine, scan)
     volumes.save(tissues, scan.affine, job.path("tissues"))

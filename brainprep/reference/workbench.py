@@ -14,19 +14,25 @@ from pathlib import Path
 from typing import Any
 
 from brainprep.containers import Bind, Image
-from featurestore.errors import BrainprepError, ScanError
+from featurestore.errors import BrainprepError, ScanError, SetupError
 
 os.environ["NIPYPE_NO_ET"] = "1"  # or nipype asks a server for its latest version
 
 INSIDE = "/job"
 LOGGED_LINES = 200
+LAST_WORDS_LINES = 40  # a complaint before these did not stop the tool
 
-# A shell's statuses for a program that cannot run or is not there, and for SIGKILL and SIGTERM.
-_MACHINE_STATUSES = (126, 127, 128 + 9, 128 + 15)
+_KILLED_STATUSES = (128 + 9, 128 + 15)  # a shell's, for SIGKILL and SIGTERM
+_NO_PROGRAM_STATUSES = (126, 127)  # for a program that cannot run, or is not there
 # A wrapper script outlives a child that the machine killed, and only its output tells.
 _MACHINE_FAULT = re.compile(
     r"^.*(\bKilled\b|terminated by signal (9|15)\b|[Oo]ut of memory|Cannot allocate memory|bad_alloc"
-    r"|No space left|Disk quota exceeded|^FATAL:|FreeSurfer license).*$",
+    r"|No space left|Disk quota exceeded|^FATAL:).*$",
+    re.MULTILINE,
+)
+# A licence that is refused, or a program or library that a tool's own scripts do not find.
+_SETUP_FAULT = re.compile(
+    r"^.*(ERROR:.*FreeSurfer license|: ([Cc]ommand )?not found\.?$|error while loading shared libraries).*$",
     re.MULTILINE,
 )
 
@@ -40,15 +46,19 @@ class Outcome:
     output: str
     failed: bool
 
-    def error(self, reason: str | None = None) -> BrainprepError:
-        """The error to raise: a `ScanError`, unless the machine is at fault and another try may help."""
+    def error(self, cause: BrainprepError | None = None) -> BrainprepError:
+        """The error to raise. `cause` is what the tool's files show, which its output may explain better."""
         if fault := _MACHINE_FAULT.search(self.output):
             return BrainprepError(f"{self.tool} could not finish on this machine: {fault[0].strip()}")
-        if self.status < 0 or self.status in _MACHINE_STATUSES:
-            return BrainprepError(f"{self.tool} was killed or could not start (status {self.status}).")
+        if self.status < 0 or self.status in _KILLED_STATUSES:
+            return BrainprepError(f"{self.tool} was killed (status {self.status}).")
+        if fault := _SETUP_FAULT.search("\n".join(self.output.splitlines()[-LAST_WORDS_LINES:])):
+            return SetupError(f"{self.tool} does not work in its image: {fault[0].strip()}")
+        if self.status in _NO_PROGRAM_STATUSES:
+            return SetupError(f"{self.tool} could not start (status {self.status}).")
         lines = [line.strip() for line in self.output.splitlines()] or ["it printed nothing"]
         said = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
-        return ScanError(reason or f"{self.tool} failed (status {self.status}): {said}")
+        return cause or ScanError(f"{self.tool} failed (status {self.status}): {said}")
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class Workbench:
         tool = getattr(call, "tool", call.cmd)
         objection = getattr(runtime, "traceback", None)
         if runtime.returncode is None:
-            raise BrainprepError(f"{tool} could not be started in {self.image.path}: {objection}")
+            raise SetupError(f"{tool} could not be started in {self.image.path}: {objection}")
         output = f"{runtime.stdout}\n{runtime.stderr}".strip()
         print(*output.splitlines()[-LOGGED_LINES:], sep="\n", flush=True)
         return Outcome(tool, runtime.returncode, output, bool(runtime.returncode or objection))

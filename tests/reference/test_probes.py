@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from brainprep.containers import Bind
+from brainprep.pipeline.scheduling import cost_of
 from brainprep.reference import batch, probes
 from brainprep.reference.stages import STAGES
 from featurestore.errors import UsageError
@@ -43,6 +45,22 @@ def test_a_licence_that_freesurfer_rejects_is_refused(engine, tmp_path):
     licence.write_text("not one\n")
     with pytest.raises(UsageError, match="It said: ERROR: Invalid FreeSurfer license key"):
         STAGES["surface"].prepare(replace(engine.tools, fs_license=licence), tmp_path)
+
+
+def test_freesurfer_6_0_0_finds_the_licence_and_still_judges_it(own_image, tmp_path):
+    home, tools = own_image("freesurfer")
+    (home / "build-stamp.txt").write_text("freesurfer-Linux-centos6_x86_64-stable-pub-v6.0.0-2beb96c\n")
+    STAGES["surface"].prepare(tools, tmp_path)
+    assert not (home / ".license").exists()
+    (wrong := tmp_path / "wrong.txt").write_text("not one\n")
+    with pytest.raises(UsageError, match="Invalid FreeSurfer license key"):
+        STAGES["surface"].prepare(replace(tools, fs_license=wrong), tmp_path)
+
+
+@pytest.mark.parametrize(("version", "memory_mb"), [("6.0.1", 8000), ("7.4.1", 8000), ("8.1.0", 24000)])
+def test_freesurfer_is_given_the_memory_that_its_version_needs(version, memory_mb):
+    plan = SimpleNamespace(stage=STAGES.get, recipes={"surface": {"version": version}})
+    assert cost_of(plan, "surface").memory_mb == memory_mb
 
 
 @pytest.mark.parametrize(
@@ -101,4 +119,4 @@ def test_the_stand_in_for_cat12_lacks_the_fields_that_nipype_would_write(engine,
     done = engine.tools.image("cat12").run(
         [*batch.LAUNCHER, "batch", "/job/batch.m"], binds=[Bind(tmp_path, "/job")]
     )
-    assert (done.returncode, batch.unknown_fields(done.stdout)) == (0, ["vox"])
+    assert (done.returncode, batch.unknown_fields(done.stdout)) == (1, ["vox"])

@@ -10,10 +10,12 @@ from xml.etree import ElementTree
 import nibabel as nib
 import numpy as np
 
+from brainprep.reference.results.cat12_warnings import read_warnings
+from brainprep.reference.results.regrid import onto_vbm_grid
 from brainprep.reference.results.run import Run
 from featurestore.errors import ScanError
-from featurestore.grids import VBM_GRID
 from featurestore.neuromorphometrics import REGIONS, WHOLE_REGIONS
+from featurestore.structures import STRUCTURES
 
 TOOL = "CAT12"
 _SPLIT_IDS = tuple(range(1, len(REGIONS) + 1))  # up to 12.7, where the midline structures have two sides
@@ -24,8 +26,14 @@ _TEMPLATES = {
     "Template_0_IXI555_MNI152_GS.nii": "IXI555",
     "Template_1_IXI555_MNI152.nii": "IXI555",
 }
-# Each box, and the voxel of OpenBHB's grid at which it starts. From 12.8 the default is the smaller one.
-_BOXES = {VBM_GRID.shape: (0, 0, 0), (113, 137, 113): (4, 4, 0)}
+_TISSUES = ("Vgm", "Vwm", "Vcsf")
+# What counts towards a structure within its region of the atlas, by the end of its name. Any other is grey
+# matter. CAT12 calls much of the thalamus and most of the pallidum white matter.
+_MADE_OF = {
+    ("ventricle",): ("Vcsf",),
+    ("cerebellum_white_matter",): ("Vwm",),
+    ("thalamus", "pallidum", "ventral_diencephalon", "brainstem"): ("Vgm", "Vwm"),
+}
 _NOT_AN_IMAGE = (nib.wrapstruct.WrapStructError, nib.spatialimages.HeaderDataError)
 
 
@@ -52,6 +60,29 @@ class GreyMatter(NamedTuple):
 
     values: np.ndarray
     box: str
+
+
+class GridError(ScanError):
+    """A map that CAT12's settings have put on a grid that the store cannot take."""
+
+
+class _Atlas(NamedTuple):
+    """The volumes in each region of the atlas. A tissue that this version does not report is NaN."""
+
+    ids: np.ndarray  # today's; up to 12.7, the two halves of a midline structure share one
+    ml: dict[str, np.ndarray]  # by CAT12's name for the tissue
+
+    def regions(self) -> np.ndarray:
+        return np.concatenate([self.ml["Vgm"], self.ml["Vcsf"]])
+
+    def structures(self, lesions_ml: float | None) -> np.ndarray:
+        """The one structure that has no region is the white matter's lesions, which the report gives."""
+        volumes = []
+        for structure in STRUCTURES:
+            tissues = next((t for ends, t in _MADE_OF.items() if structure.name.endswith(ends)), ("Vgm",))
+            in_region = sum(self.ml[tissue][self.ids == structure.atlas_id].sum() for tissue in tissues)
+            volumes.append(in_region if structure.atlas_id else lesions_ml)
+        return np.array(volumes, float)
 
 
 def recipe(version: str, settings: Settings) -> dict[str, Any]:
@@ -96,32 +127,40 @@ def _find(folder: Path, subfolder: str, *names: str) -> Path:
 def read_run(files: Files) -> Run:
     """Volumes, marks and regions. CAT12 exits 0 when it fails, so a run is judged by these files alone.
 
-    It raises `ScanError` unless the report has no error and a finite TIV, NCR and IQR. An `err/` folder may
-    be an earlier attempt's, and does not count. The map is for `read_gm_map`.
+    It raises `ScanError` unless the report has no error, a finite TIV, NCR and IQR, and no warning that the
+    registration failed. Other warnings become notes. An `err/` folder may be an earlier attempt's, and does
+    not count. The map is for `read_gm_map`.
     """
+    log = files.log.read_text(encoding="utf-8", errors="replace") if files.log.exists() else ""
     if not files.report.exists():
-        raise ScanError(
-            _logged_error(files.log) or f"CAT12 has not finished: there is no {files.report.name}."
-        )
+        raise ScanError(_logged_error(log) or f"CAT12 has not finished: there is no {files.report.name}.")
     report = _parse(files.report)
     if lines := [line for error in report.iterfind("error") for line in error.itertext() if line.strip()]:
         raise ScanError(f"CAT12 failed: {' '.join(' '.join(lines[:2]).split())}")
     tiv = _number(report, "subjectmeasures/vol_TIV")  # subjectratings/vol_TIV is a mark
     marks = {name: _number(report, f"qualityratings/{tag}") for name, tag in _MARKS.items()}
     if lacking := [name for name, v in (("TIV", tiv), ("NCR", marks["ncr"]), ("IQR", marks["iqr"])) if not v]:
+        raise ScanError(_logged_error(log) or f"CAT12 failed: its report has no {' or '.join(lacking)}.")
+    warnings = read_warnings(report, log)
+    if any(warning.means_another_warp for warning in warnings):
         raise ScanError(
-            _logged_error(files.log) or f"CAT12 failed: its report has no {' or '.join(lacking)}."
+            "CAT12's registration failed (regError), and it made the map and regions with SPM's coarser warp."
         )
     volumes = zip(("csfv", "gmv", "wmv"), _vector(report, "subjectmeasures/vol_abs_CGW"), strict=False)
     columns: dict[str, Any] = {"tiv": tiv, **{name: ml for name, ml in volumes if math.isfinite(ml)}}
     metrics = marks | {"resolution_mm": _number(report, "qualitymeasures/res_RMS")}
-    regions = read_regions(files.regions) if files.regions.exists() else None
+    settings, notes = _settings(report), [warning.note for warning in warnings]
+    if atlas := files.regions.exists() and _read_atlas(files.regions):
+        lesions_ml = _number(report, "subjectmeasures/vol_abs_WMH") if settings.wmhc else None
+        tables = {"vbm_roi": atlas.regions(), "structures": atlas.structures(lesions_ml)}
+    else:
+        tables, notes = {}, [*notes, "It has no Neuromorphometrics regions."]
     return Run(
-        recipe(_version(report), _settings(report)),
-        {} if regions is None else {"vbm_roi": regions},
+        recipe(_version(report), settings),
+        tables,
         columns | {"tiv_method": TOOL},
         {name: value for name, value in metrics.items() if value is not None},
-        ["It has no Neuromorphometrics regions."] * (regions is None),
+        notes,
     )
 
 
@@ -130,6 +169,11 @@ def read_regions(path: Path) -> np.ndarray | None:
 
     The newer atlas leaves the midline structures whole, and so they stay.
     """
+    atlas = _read_atlas(path)
+    return atlas.regions() if atlas else None
+
+
+def _read_atlas(path: Path) -> _Atlas | None:
     atlas = _parse(path).find("neuromorphometrics")
     if atlas is None:
         return None
@@ -140,37 +184,33 @@ def read_regions(path: Path) -> np.ndarray | None:
         known = None  # a part of the newer atlas would fit the older ids too
     if not ids or known is None:
         raise ScanError(f"{path.name} has {len(ids)} Neuromorphometrics regions of an unknown edition.")
-    values: list[float] = []
-    for tissue in ("Vgm", "Vcsf"):
+    ml = {}
+    for tissue in _TISSUES:
         volumes = _vector(atlas, f"data/{tissue}") or [math.nan] * len(ids)
         if len(volumes) != len(ids):
             raise ScanError(f"{path.name} has {len(volumes)} values of {tissue} for {len(ids)} regions.")
         by_id = dict(zip(ids, volumes, strict=True))
-        values += [by_id.get(i, math.nan) for i in known]
-    return np.array(values)
+        ml[tissue] = np.array([by_id.get(i, math.nan) for i in known])
+    return _Atlas(np.array([region.atlas_id for region in REGIONS] if known is _SPLIT_IDS else known), ml)
 
 
 def read_gm_map(path: Path) -> GreyMatter:
-    """An mwp1 map, never resampled. The smaller box is padded with zeros, outside the template's brain."""
+    """An mwp1 map of 1.5 mm voxels, in whichever box CAT12 was asked to write it."""
     try:
         image = nib.Nifti1Image.from_filename(path)
         las = nib.orientations.axcodes2ornt("LAS")
         image = image.as_reoriented(nib.orientations.ornt_transform(nib.io_orientation(image.affine), las))
-        data = image.get_fdata(dtype=np.float32)
+        data = image.get_fdata(dtype=np.float32).reshape(image.shape[:3])
     except (OSError, EOFError, ValueError, zlib.error, *_NOT_AN_IMAGE) as error:
         raise ScanError(f"{path.name} cannot be read: {' '.join(str(error).split())}") from None
-    start, box = _BOXES.get(data.shape), "x".join(map(str, data.shape))
-    if start is None or not np.allclose(
-        image.affine, VBM_GRID.affine @ nib.affines.from_matvec(np.eye(3), start), atol=1e-3
-    ):
-        sizes = "x".join(f"{size:g}" for size in image.header.get_zooms()[:3])
-        raise ScanError(
-            f"{path.name} has {box} voxels of {sizes} mm, and is on neither of CAT12's 1.5 mm grids."
-        )
     if not np.isfinite(data).all() or not data.any():
         raise ScanError(f"{path.name} is empty, or holds values that are not numbers.")
-    margins = [(s, whole - s - n) for s, whole, n in zip(start, VBM_GRID.shape, data.shape, strict=True)]
-    return GreyMatter(np.pad(data, margins), box)
+    box = "x".join(map(str, data.shape))
+    try:
+        return GreyMatter(onto_vbm_grid(data, image.affine), box)
+    except ValueError as error:
+        sizes = "x".join(f"{size:g}" for size in image.header.get_zooms()[:3])
+        raise GridError(f"{path.name} has {box} voxels of {sizes} mm, and {error}.") from None
 
 
 def _parse(path: Path) -> ElementTree.Element:
@@ -215,7 +255,6 @@ def _settings(report: ElementTree.Element) -> Settings:
     )
 
 
-def _logged_error(log: Path) -> str | None:
-    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
-    found = re.search(r"CAT Preprocessing error.*\n(?:-+\n)?(.+)", text)
+def _logged_error(log: str) -> str | None:
+    found = re.search(r"CAT Preprocessing error.*\n(?:-+\n)?(.+)", log)
     return f"CAT12 failed: {found[1].strip()}" if found else None

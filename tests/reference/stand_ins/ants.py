@@ -1,4 +1,7 @@
-"""N4BiasFieldCorrection, which corrects nothing. The cluster tests run the real one."""
+"""N4BiasFieldCorrection, which corrects nothing. Its words and its status 1 are those that 2.6.5 prints.
+
+The cluster tests run the real one.
+"""
 
 import re
 import shutil

@@ -35,11 +35,26 @@ def fatal(message):
     sys.exit(255)
 
 
+def make_room(root, target):
+    """Make the folders above a mount real ones, as Apptainer's underlay does, so that the image stays."""
+    for above in reversed(Path(target).relative_to("/").parents):
+        folder = root / above
+        children = list(folder.resolve().iterdir()) if folder.is_symlink() else []
+        if folder.is_symlink():
+            folder.unlink()
+        folder.mkdir(exist_ok=True)
+        for child in children:
+            (folder / child.name).symlink_to(child)
+
+
 def main():
     options = parse()
     if not (options.image / "environment.json").exists():
         fatal(f"could not open image {options.image}: image format not recognized")
-    mounts = {options.home: Path(options.workdir, "home")}
+    home_source, _, home = options.home.rpartition(":")
+    if not home_source:  # before 1.4.3 it would lie in the session's 64 MB of memory, despite --workdir
+        fatal("write /home: no space left on device")
+    mounts = {home: Path(home_source)}
     for row in csv.reader(options.mount):
         fields = dict(field.partition("=")[::2] for field in row)
         mounts[fields["destination"]] = Path(fields["source"])
@@ -48,7 +63,7 @@ def main():
         for target, source in {"/opt": options.image / "opt", **mounts}.items():
             if not source.exists():
                 fatal(f"container creation failed: mount source {source} doesn't exist")
-            Path(root + target).parent.mkdir(parents=True, exist_ok=True)
+            make_room(Path(root), target)
             Path(root + target).symlink_to(source.absolute())
 
         def moved(word):
@@ -58,11 +73,14 @@ def main():
         env = json.loads((options.image / "environment.json").read_text().replace("{root}", root))
         env |= {name: value for name, value in os.environ.items() if name.startswith("STAND_IN_")}
         env |= {
-            "HOME": root + options.home,
+            "HOME": root + home,
             "STAND_IN_ROOT": root,
             "STAND_IN_NETWORK": options.network or "host",
         }
-        status = subprocess.call(list(map(moved, options.command)), env=env, cwd=root + options.pwd)
+        command = list(map(moved, options.command))
+        done = subprocess.run(command, env=env, cwd=root + options.pwd, stdout=subprocess.PIPE, text=True)
+    print(done.stdout.replace(root, ""), end="")
+    status = done.returncode
     sys.exit(status if status >= 0 else 128 - status)
 
 

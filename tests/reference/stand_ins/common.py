@@ -38,13 +38,13 @@ def inside(path):
     return Path(root + path if path.startswith("/") and not path.startswith(root) else path)
 
 
-def parse(words, arity, complaint):
+def parse(words, arity, complaint, status=1):
     """Flags and their values, given how many values each flag takes."""
     found, words = {}, list(words)
     while words:
         flag = words.pop(0)
         if flag not in arity or len(words) < arity[flag]:
-            fail(complaint.format(flag))
+            fail(complaint.format(flag), status)
         values = [words.pop(0) for _ in range(arity[flag])]
         found[flag] = values[0] if len(values) == 1 else values
     return found

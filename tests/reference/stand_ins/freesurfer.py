@@ -1,4 +1,7 @@
-"""FreeSurfer's programs, with the flags of 7.4.1 and the stricter surfreg of later versions."""
+"""FreeSurfer's programs, with the flags of 7.4.1 and the stricter surfreg of later versions.
+
+Files are named as in FreeSurfer's repository.
+"""
 
 import os
 import shutil
@@ -23,7 +26,11 @@ DATE = "Mon Jan  1 12:00:00 UTC 2024"
 
 
 def check_licence():
-    path = inside(os.environ.get("FS_LICENSE", "/opt/freesurfer/license.txt"))
+    """utils/chklc.cpp, which exits with -1. Up to 6.0.0 it reads only the two files in its own folder."""
+    home = Path(os.environ["FREESURFER_HOME"])
+    path = inside(os.environ.get("FS_LICENSE", str(home / "license.txt")))
+    if "v6.0.0" in (home / "build-stamp.txt").read_text():
+        path = home / (".license" if (home / ".license").exists() else "license.txt")
     if not path.exists():
         fail(f"ERROR: FreeSurfer license file {path} not found.", 255)
     if path.read_text() != LICENCE:
@@ -44,6 +51,7 @@ def mri_convert(words):
 
 
 def recon_all(words):
+    """scripts/recon-all: its lock outlives a kill, and a failure too writes recon-all.done, with status 1."""
     options = parse(words, RECON_ALL_FLAGS, UNKNOWN)
     subject = subjects_folder() / options["-subjid"]
     if "-i" in options and subject.exists():
@@ -117,11 +125,13 @@ def parcellate(subject, _options):
 
 
 def xhemireg(words):
+    """scripts/xhemireg: the sides are swapped under xhemi/, and each keeps its order of vertices."""
     options = parse(words, flags(0, "--lh --rh --reg --no-reg --all-vol") | flags(1, "--s --o"), UNKNOWN)
     subject = subjects_folder() / options["--s"]
     nib.load(subject / "mri/orig.mgz")
     for name in ("surf", "label"):
         (subject / "xhemi" / name).mkdir(parents=True, exist_ok=True)
+    (subject / "xhemi/lrrev.register.dat").touch()
     for source, target in (("lh", "rh"), ("rh", "lh")):
         for name in ("orig", "white", "pial", "smoothwm", "sphere", "inflated"):
             vertices, faces = read_geometry(subject / f"surf/{source}.{name}")
@@ -131,6 +141,7 @@ def xhemireg(words):
 
 
 def surfreg(words):
+    """scripts/surfreg: each refusal has status 1, and it calls xhemireg itself if that has not run."""
     known = flags(0, "--lh --rh --lhrh --xhemi --aparc --no-annot --noneg") | flags(1, "--s --t --o --annot")
     options = parse(words, known, UNKNOWN)
     subjects, side = subjects_folder(), "rh" if "--rh" in options else "lh"
@@ -140,7 +151,10 @@ def surfreg(words):
         fail("FREESURFER: Undefined variable.")
     if not options.keys() & {"--aparc", "--annot", "--no-annot"}:
         fail("ERROR: you must specify either --aparc, --annot annot, or --no-annot")
-    read = (f"surf/{side}.{name}" for name in ("sphere", "smoothwm", "sulc", "inflated.H"))
+    if "--xhemi" in options and not (subject / "lrrev.register.dat").exists():
+        xhemireg(["--s", options["--s"]])
+    read = [f"surf/{side}.{name}" for name in ("sphere", "smoothwm", "sulc", "inflated.H")]
+    read += [f"label/{side}.aparc.annot"] if "--aparc" in options else []
     for path in (subjects / options["--t"] / f"{side}.reg.template.tif", *(subject / name for name in read)):
         if not path.exists():
             fail(f"ERROR: cannot find {path}")
@@ -150,6 +164,7 @@ def surfreg(words):
 
 
 def mris_apply_reg(words):
+    """mris_apply_reg/mris_apply_reg.cpp: a value for each vertex of the second sphere."""
     from scipy.spatial import KDTree
 
     known = flags(1, "--src --src-annot --trg") | flags(0, "--jac --no-jac --curv --no-rev") | {"--streg": 2}

@@ -1,4 +1,4 @@
-"""FSL's programs, with the flags of release 6.0."""
+"""FSL's programs. Files are named as in the source of release 6.0.0."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ CHOICES = {
     "-anglerep": ("quaternion", "euler"),
     "-interp": ("trilinear", "nearestneighbour", "sinc", "spline"),
 }
-FLIRT_FLAGS = (
+FLIRT_FLAGS = (  # src/flirt/globaloptions.cc, which exits with -1 on any other
     flags(0, "-applyxfm -nosearch -noresample -usesqform -noclamp -noresampblur -forcescaling -2D -v")
     | flags(1, "-in -ref -out -o -omat -init -bins -dof -applyisoxfm -datatype -verbose " + " ".join(CHOICES))
     | flags(2, "-searchrx -searchry -searchrz")
@@ -29,11 +29,11 @@ def stem(name):
     return name.removesuffix(".gz").removesuffix(".nii")
 
 
-def read(name):
+def read(name, status=1):
     """FSL ignores the extension that it is given, and its scripts split a name at spaces."""
     found = [path for ending in (".nii", ".nii.gz") if (path := Path(stem(name) + ending)).exists()]
     if len(found) != 1 or " " in name:
-        fail(f"Error: input image {name} not valid", 2)
+        fail(f"Error: input image {name} not valid", status)
     return nib.load(found[0])
 
 
@@ -47,9 +47,9 @@ def right_handed(image):
 
 
 def fslreorient2std(words):
-    """It only swaps and flips axes, and keeps the handedness."""
+    """The script of that name: it swaps and flips axes, keeps the handedness, and exits with 2 or 3."""
     source, target = words
-    image = read(source)
+    image = read(source, status=2)
     if not (image.header["sform_code"] or image.header["qform_code"]):
         fail(f"ERROR: Orientation information not stored in {source}!", 3)
     goal = orientations.axcodes2ornt("RAS" if right_handed(image) else "LAS")
@@ -58,6 +58,7 @@ def fslreorient2std(words):
 
 
 def robustfov(words):
+    """src/bet2/robustfov.cc: it crops whole slices, and its matrix is the crop's offset in mm."""
     options = parse(words, flags(1, "-i -b -m -r") | flags(0, "-v --debug"), "{}: Option doesn't exist!")
     image = read(options["-i"])
     data, step = image.get_fdata(dtype=np.float32), image.header.get_zooms()[2]
@@ -70,7 +71,7 @@ def robustfov(words):
 
 
 def bet(words):
-    """Its exit status is that of the `rm` with which it ends, so only stderr tells of a failure."""
+    """src/bet2/bet: once its arguments pass, its status is that of a last `rm`, so only stderr tells."""
     source, target, *rest = words
     known = flags(0, "-o -m -s -n -t -e -R -S -B -Z -F -A -v -d") | flags(1, "-f -g -r -A2") | {"-c": 3}
     options = parse(rest, known, "Usage:    bet <input> <output> [options]")
@@ -91,7 +92,7 @@ def radiological(image):
 
 
 def flirt(words):
-    options = parse(words, FLIRT_FLAGS, "Unrecognised option {}")
+    options = parse(words, FLIRT_FLAGS, "Unrecognised option {}", 255)
     for flag, choices in CHOICES.items():
         if options.get(flag, choices[0]) not in choices:
             fail(f"Unrecognised value for {flag}: {options[flag]}", 255)
