@@ -11,7 +11,7 @@ from featurestore.errors import UsageError, suggest
 from featurestore.tabular import find_column, read_table
 from qc.rules import STREAMS
 
-_ID_NAMES, _RATING_NAMES, _NOTE_NAMES = ("scan_id", "scan"), ("rating",), ("note", "notes", "comment")
+ID_NAMES, _RATING_NAMES, _NOTE_NAMES = ("scan_id", "scan"), ("rating",), ("note", "notes", "comment")
 _WORDS = dict.fromkeys(("pass", "good", "ok", "keep", "include"), "pass")
 _WORDS |= dict.fromkeys(("fail", "bad", "exclude", "reject"), "fail")
 _ALL = "all"
@@ -67,10 +67,10 @@ def _lines(path: Path, known: set[str]) -> dict[tuple[str, str], tuple[str, str]
 
 
 def _cells(path: Path) -> pd.DataFrame:
-    table = read_table(path, _ID_NAMES)
-    wanted = (_ID_NAMES, ("stream",), _RATING_NAMES, _NOTE_NAMES)
+    table = read_table(path, ID_NAMES)
+    wanted = (ID_NAMES, ("stream",), _RATING_NAMES, _NOTE_NAMES)
     columns = [find_column(table.columns, names) for names in wanted]
     for names, column in zip(wanted, columns, strict=True):
-        if column is None and names in (_ID_NAMES, _RATING_NAMES):
+        if column is None and names in (ID_NAMES, _RATING_NAMES):
             raise UsageError(f"{path} has no column '{names[0]}'.", f"It has: {', '.join(table.columns)}.")
     return table.reindex(columns=columns).astype("str").fillna("").replace(_FORMULA_GUARD, "", regex=True)

@@ -153,9 +153,11 @@ def merge(
     prefix: Annotated[list[str] | None, Option(help="One a source: A turns sub-01 into sub-A01.")] = None,
 ) -> None:
     """Join stores whose features have the same recipes."""
+    from brainprep.pipeline.ownership import check_merge
     from featurestore.manifest import store_folder
     from featurestore.merge import merge as join
 
+    check_merge(sources, store_folder(into))
     with _disk_errors():
         join(sources, store_folder(into), prefixes=prefix or (), progress=_progress)
     _show(into)
@@ -164,16 +166,32 @@ def merge(
 @app.command()
 def remove(
     output: Output,
-    scans: Annotated[list[str] | None, Argument(help="Scan ids.")] = None,
+    ids: Annotated[list[str] | None, Argument(help="Participants, such as sub-01, or single scans.")] = None,
     gone: Annotated[bool, Option("--gone", help="Every scan that has gone from the input.")] = False,
+    readmit: Annotated[
+        bool, Option("--readmit", help="Instead, let these ids into later runs again.")
+    ] = False,
 ) -> None:
-    """Delete scans from the store. One that is still in the input returns with the next run."""
-    from featurestore import Writer
-    from featurestore.manifest import locate
+    """Delete all that OUTPUT holds of some people, and keep them out of later runs and imports."""
+    from brainprep import removal
 
-    if not (scans or gone):
-        raise UsageError("Say which scans to delete.", "Give their ids, or --gone.")
-    with _disk_errors(), Writer(locate(output)) as writer:
-        ids = sorted({*(scans or ()), *(writer.scans.query("not in_input").index if gone else ())})
-        writer.remove(ids)
-    typer.echo("\n".join([*ids, f"Deleted {len(ids)} scan(s) from the store."]))
+    if not (ids or gone) or (readmit and gone):
+        raise UsageError("Say which scans you mean.", "Give their ids, or --gone to delete those.")
+    if readmit:
+        removal.readmit(output, ids or ())
+        typer.echo("The next run or import takes them again.")
+        return
+    try:
+        done = removal.remove(output, ids or (), gone=gone)
+    except OSError as error:
+        raise BrainprepError(f"{error}.", "The same command finishes the removal.") from error
+    typer.echo("\n".join([*done.scan_ids, f"Deleted {len(done.scan_ids)} scan(s)."]))
+    if done.models:
+        typer.echo(f"Trained on them, so train again or delete: {', '.join(done.models)}.")
+    if done.lookalikes:
+        typer.echo(f"QC takes these for the same people, under other ids: {', '.join(done.lookalikes)}.")
+    if done.arrays_remain:
+        raise BrainprepError(
+            "A program has the store open, so their arrays are still on disk.",
+            "Close it, and give this command again.",
+        )

@@ -6,6 +6,9 @@ from pathlib import Path
 from brainprep.importing import openbhb, regions
 from brainprep.importing.request import Request, refuse_other_kinds
 from brainprep.importing.runs.find import holds_runs
+from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.ownership import refuse_run_output
+from brainprep.pipeline.withdrawn import Withdrawn, left_out
 from featurestore import Writer
 from featurestore.errors import UsageError
 from featurestore.manifest import RecipeError, store_folder
@@ -18,6 +21,7 @@ def import_source(request: Request, output: Path) -> Path:
         raise UsageError(f"{source} does not exist.")
     if output.exists() and source.samefile(output):
         raise UsageError(f"{source} is the source, which is only read.", "Give another folder as OUTPUT.")
+    refuse_run_output(Layout.of_store(store))
     if source.is_dir() and holds_runs(source, output):
         from brainprep.importing.runs.update import import_runs
 
@@ -47,11 +51,19 @@ def _import_values(kind: str, load: Callable[[Request, Writer], None], request: 
             refuse_other_kinds(writer, kind)
             before = {name: writer.stored(name) for name in writer.features}
             load(request, writer)
+            _leave_out_withdrawn(writer, Withdrawn.load(Layout.of_store(store)), request)
             if not request.replace:
                 _refuse_overwriting(before, writer)
     except RecipeError as error:
         hint = error.hint if request.replace else "Add --replace, or import into a new folder."
         raise RecipeError(error.message, hint) from None
+
+
+def _leave_out_withdrawn(writer: Writer, withdrawn: Withdrawn, request: Request) -> None:
+    people = writer.scans["participant_id"]
+    if scan_ids := [scan_id for scan_id, person in people.items() if withdrawn.has_id(scan_id, person)]:
+        writer.remove(scan_ids)
+        request.report(left_out(len(scan_ids)))
 
 
 def _refuse_overwriting(before: dict[str, dict[str, str]], writer: Writer) -> None:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from brainprep.cohort.companions import read_json
 from featurestore.files import write_text
 from featurestore.neuromorphometrics import WHOLE_REGIONS
 
@@ -27,14 +28,20 @@ _LABELS = {"tissues": {1: "GM", 2: "WM", 3: "CSF"}, "atlas": WHOLE_REGIONS}
 
 
 def describe_dataset(root: Path, *, simulated: bool) -> None:
+    """What the user has added to these two files, such as a name, authors and a licence, stays."""
     description = {
         "Name": "brainprep" + " (simulated scans)" * simulated,
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "brainprep", "Version": version("brainprep")}],
     }
-    write_text(root / "dataset_description.json", json.dumps(description, indent=1) + "\n")
-    write_text(root / ".bidsignore", "\n".join(_NOT_BIDS) + "\n")
+    path, ignored = root / "dataset_description.json", root / ".bidsignore"
+    earlier = read_json(path)
+    if str(earlier.get("Name", "brainprep")).removesuffix(" (simulated scans)") != "brainprep":
+        del description["Name"]
+    write_text(path, json.dumps(earlier | description, indent=1) + "\n")
+    lines = [*(ignored.read_text().splitlines() if ignored.exists() else ()), *_NOT_BIDS]
+    write_text(ignored, "\n".join(dict.fromkeys(lines)) + "\n")
 
 
 def describe_derivatives(root: Path, roles: Set[str]) -> None:

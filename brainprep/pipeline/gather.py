@@ -1,104 +1,88 @@
-"""Judge the cohort and bring the store up to date. Only new and changed scans are read."""
-
-from collections.abc import Iterator
-from typing import Any
+"""Bring the store up to date. Only new and changed scans are read."""
 
 import nibabel as nib
 import numpy as np
-import pandas as pd
 
 from brainprep.cohort.names import Scan
 from brainprep.pipeline.bids import describe_derivatives
-from brainprep.pipeline.engines import stage_of
+from brainprep.pipeline.engines import ENGINES, stage_of
+from brainprep.pipeline.judging import Records, set_judged_scans
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.plan import Plan
-from brainprep.pipeline.records import Record, read_records
+from brainprep.pipeline.records import Record, read_records, stored_records
+from brainprep.pipeline.results import delete_results, scans_with_records
 from brainprep.pipeline.streams import STREAMS
 from featurestore import Writer
 from featurestore.errors import BrainprepError
 from featurestore.manifest import canonical
-from qc.cohort import assess_cohort
-
-Records = dict[str, dict[str, Record]]  # by scan, then by stream
-
-# The store's own columns. A participants table's column of such a name gets the prefix `participants_`.
-_OURS = (
-    *(
-        "tiv",
-        "etiv",
-        "gmv",
-        "wmv",
-        "csfv",
-        "tiv_method",
-        "stripped",
-        "simulated",
-        "in_input",
-        "imported_from",
-    ),
-    *("person", "best_run", "duplicate_of", "same_person_as", "status", "reason", "qc_pass"),
-    *(f"{column}_{stream}" for column in ("status", "reason", "qc_pass") for stream in STREAMS),
-)
 
 
 def gather(plan: Plan) -> None:
     layout = plan.layout
     records = {scan_id: read_records(layout, scan) for scan_id, scan in plan.scans.items()}
-    streams = [stream for stream in STREAMS if any(stream in found for found in records.values())]
-    people = pd.read_parquet(layout.participants)
-    people = people.rename(columns={name: f"participants_{name}" for name in _OURS})
-    scans = people.join(pd.DataFrame([dict(_row(r, streams)) for r in records.values()], list(records)))
-    metrics = [
-        {k: v for r in found.values() for k, v in r.result.metrics.items()} for found in records.values()
-    ]
-    judged = assess_cohort(
-        scans,
-        engine_metrics=pd.DataFrame(metrics, list(records)),
-        folders={scan_id: layout.measures(scan_id) for scan_id in records},
-        config=plan.config.qc,
-        ratings=layout.ratings,
-        cache=layout.private / "correlations",
-    )
-    scans = scans.drop(columns=[f"reason_{stream}" for stream in streams]).join(judged.scans)
     with Writer(layout.store) as writer:
-        for stream in STREAMS:
-            for feature in STREAMS[stream].features:
-                _update(writer, plan, records, stream, feature)
-        writer.set_scans(
-            scans.assign(simulated=plan.simulated),
-            qc=judged.metrics,
-            decisions=judged.decisions,
-            complete=not plan.config.participant_label,
-        )
-    ran = {
-        (r.engine, stream) for found in records.values() for stream, r in found.items() if r.status == "ok"
-    }
+        former = _former_ids(writer, plan, records)
+        writer.remove(former)
+        set_judged_scans(writer, plan, records)
+        for feature, stream in _suppliers(writer, records).items():
+            _update(writer, plan, records, stream, feature)
+    for scan_id, scan in scans_with_records(layout).items() if former else ():
+        if scan_id in former:
+            delete_results(layout, scan)
+    ran = {(r.engine, stream) for found in records.values() for stream, r in found.items() if r.last_success}
     describe_derivatives(layout.root, {role for stage in ran for role in stage_of(*stage).files})
 
 
-def _row(records: dict[str, Record], streams: list[str]) -> Iterator[tuple[str, Any]]:
-    yield "status", "failed" if any(record.status == "failed" for record in records.values()) else "ok"
-    for stream in streams:
-        record = records.get(stream)
-        yield f"status_{stream}", record.status if record else "skipped"
-        yield f"reason_{stream}", record.reason if record else "This stream has not been run on this scan."
-        if record:
-            yield from record.result.columns.items()
+def _former_ids(writer: Writer, plan: Plan, records: Records) -> set[str]:
+    """Scans that have gone from INPUT, and all of whose streams a scan with the same bytes has."""
+    streams_of: dict[str, dict[str | None, str]] = {}  # by scan, each stream's input
+    for name, feature in writer.features.items():
+        for scan_id, sha256 in writer.stored(name).items():
+            if feature.stream and sha256 and scan_id not in plan.scans:
+                streams_of.setdefault(scan_id, {})[feature.stream] = sha256
+    wanted = {sha256 for streams in streams_of.values() for sha256 in streams.values()}
+    held = {
+        (stream, record.last_success.source.sha256)
+        for scan_id, found in records.items()
+        if any(record.source.sha256 in wanted for record in found.values())
+        for stream, record in stored_records(plan.layout, plan.scans[scan_id]).items()
+        if record.last_success
+    }
+    moved = writer.scans.index.intersection(plan.renamed)
+    return {scan_id for scan_id, streams in streams_of.items() if streams.items() <= held}.union(moved)
+
+
+def _suppliers(writer: Writer, records: Records) -> dict[str, str]:
+    """The stream from which the store takes each feature: the one that it has been, or else the last."""
+    offers: dict[str, list[str]] = {}
+    for stream in STREAMS:
+        for engine in {found[stream].engine for found in records.values() if stream in found}:
+            for feature in stage_of(engine, stream).features:
+                offers.setdefault(feature, []).append(stream)
+    ours = {name for engine in ENGINES for stream in STREAMS for name in stage_of(engine, stream).features}
+    stored = {name: f.stream for name, f in writer.features.items() if name in ours and f.stream}
+    return stored | {name: s[-1] for name, s in offers.items() if stored.get(name) not in s}
 
 
 def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> None:
     done = {
         i: found[stream] for i, found in records.items() if stream in found and found[stream].status == "ok"
     }
-    for scan_id in (writer.stored(feature).keys() & records.keys()) - done.keys():
-        writer.drop(feature, scan_id)
-    if not done:
-        return
-    first = next(iter(done.values()))
-    if other := next((i for i, record in done.items() if record.recipe != first.recipe), None):
+    first = next(iter(done.values()), None)
+    if first and (other := next((i for i, record in done.items() if record.recipe != first.recipe), None)):
         raise BrainprepError(
             f"The {stream} results of {next(iter(done))} and {other} were made by different recipes.",
             f"Run the {stream} stream with --change-recipe.",
         )
+    done = {i: record for i, record in done.items() if _gives(record, stream, feature)}
+    for scan_id in (writer.stored(feature).keys() & records.keys()) - done.keys():
+        # A failure replaces nothing. Its scan is not selected, and keeps the values that it had.
+        if all(record.status != "failed" for record in records[scan_id].values()):
+            writer.drop(feature, scan_id)
+    if not (first and done):
+        if first and feature in writer.features and not writer.stored(feature):
+            writer.remove_feature(feature)  # another engine has taken over, which does not give it
+        return
     stage = stage_of(first.engine, stream)
     writer.define(stage.feature(feature, first.recipe), first.recipe, replace=plan.config.change_recipe)
     stored, provenance = writer.stored(feature), writer.stored(feature, "provenance")
@@ -111,6 +95,10 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
             writer.put(
                 feature, scan_id, values, input_sha256=record.source.sha256, provenance=record.provenance
             )
+
+
+def _gives(record: Record, stream: str, feature: str) -> bool:
+    return feature in record.result.tables or feature in stage_of(record.engine, stream).files
 
 
 def _values(layout: Layout, scan: Scan, record: Record, stream: str, feature: str) -> np.ndarray:

@@ -32,6 +32,12 @@ DERIVATIVES = {
 class Layout:
     root: Path
 
+    @classmethod
+    def of_store(cls, store: Path) -> "Layout":
+        """The OUTPUT that holds a store. One under another name than `store` stands on its own."""
+        store = store.expanduser().absolute()
+        return cls(store.parent if store.name == "store" else store)
+
     @property
     def store(self) -> Path:
         return self.root / "store"
@@ -55,6 +61,28 @@ class Layout:
     @property
     def participants(self) -> Path:
         return self.private / "participants.parquet"
+
+    @property
+    def labels(self) -> Path:
+        return self.private / "labels.parquet"
+
+    @property
+    def imports(self) -> Path:
+        """What an import of FreeSurfer's or CAT12's runs leaves for the next."""
+        return self.private / "import"
+
+    @property
+    def renamed(self) -> Path:
+        return self.private / "renamed.json"
+
+    @property
+    def withdrawn(self) -> Path:
+        return self.private / "withdrawn.json"
+
+    @property
+    def correlations(self) -> Path:
+        """QC's cache."""
+        return self.private / "correlations"
 
     @property
     def markers(self) -> Path:

@@ -27,6 +27,9 @@ def is_measured(layout: Layout, scan_id: str, *, show_faces: bool = False) -> bo
 
 
 def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
+    raw = _raw(scan)
+    if raw is None and read_measures(layout.measures(scan.scan_id)):
+        return  # those that it has were made with the scan at hand
     done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
     paths: dict[str, Path] = {}
     for stream, record in done.items():

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -78,6 +79,7 @@ class Plan(Setup):
     token: str  # names this run's markers and jobs, so that those of a killed run mean nothing
     simulated: bool
     scans: dict[str, Scan]
+    renamed: list[str] = []  # ids whose results have moved to one of `scans`
     scan_jobs: dict[str, list[str]]  # for each stream and for MEASURE, the scans that wait for it
     batches: dict[str, list[str]] = {}  # the scans of each SCANS job, by the first of them
     keys: dict[str, str]  # for each cohort step, a digest of what it depends on besides the store
@@ -86,6 +88,22 @@ class Plan(Setup):
     @classmethod
     def load(cls, output: Path) -> Self:
         return cls.model_validate_json(Layout(output).plan.read_bytes())
+
+    def moved_to(self, output: Path) -> Self:
+        """For a plan that was loaded from a folder that may have been moved since."""
+        return self.model_copy(update={"config": self.config.model_copy(update={"output": output})})
+
+    def without(self, scan_ids: Set[str]) -> Self:
+        """The plan of a run that has ended, with no word of these scans."""
+        return self.model_copy(
+            update={
+                "config": self.config.model_copy(update={"participant_label": []}),
+                "scans": {i: scan for i, scan in self.scans.items() if i not in scan_ids},
+                "scan_jobs": {step: [] for step in self.scan_jobs},
+                "batches": {},
+                "renamed": [],
+            }
+        )
 
     def is_current(self, step: str) -> bool:
         stamp = self.layout.stamp(step)

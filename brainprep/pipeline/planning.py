@@ -2,56 +2,76 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
-import pyarrow.parquet as pq
-
 from brainprep.cohort.companions import read_json
-from brainprep.cohort.find import Scan, find_scans
+from brainprep.cohort.header import is_placeholder
 from brainprep.cohort.load import Cohort
-from brainprep.config import Config
+from brainprep.cohort.names import Scan
 from brainprep.containers.binds import real_folder
 from brainprep.learn.declared import lineage
 from brainprep.pipeline.engines import stage_of
+from brainprep.pipeline.history import History
+from brainprep.pipeline.identity import refuse_other_people
 from brainprep.pipeline.measure import is_measured
 from brainprep.pipeline.plan import MEASURE, REPORT, STORE, Plan, Setup, key_of, model_step
-from brainprep.pipeline.records import Record, Source, read_records
-from brainprep.pipeline.streams import STREAMS
+from brainprep.pipeline.recipe_changes import changes_of, confirm_changes
+from brainprep.pipeline.records import Record, Source, stored_records
 from brainprep.pipeline.survivors import new_token
-from featurestore.errors import UsageError
 from featurestore.files import sha256
-from featurestore.manifest import MANIFEST, differences, parse
+from qc.files import read_measures
 
 
-def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]:
-    """The plan; and by scan, the streams whose results are outdated."""
+@dataclass
+class Review:
+    """How the scans in INPUT stand to their results. Every key is a scan's id."""
+
+    outdated: dict[str, list[str]] = field(default_factory=dict)  # the streams that no longer count
+    restored: dict[str, dict[str, Record]] = field(default_factory=dict)  # their earlier file is back
+    changed: list[Scan] = field(default_factory=list)  # they have results, from other bytes
+    unchanged: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)  # they have results, and no input just now
+
+
+def make_plan(
+    setup: Setup, cohort: Cohort, chosen: set[str], history: History, renamed: dict[str, Scan]
+) -> tuple[Plan, Review]:
+    """The jobs of the `chosen` scans. No result is changed here. `renamed` is from `find_renamed`."""
     config, layout = setup.config, setup.layout
-    chosen = set(
-        find_scans(config.input, config.participant_label) if config.participant_label else cohort.scans
-    )
     jobs: dict[str, list[str]] = {step: [] for step in (*config.streams, MEASURE)}
-    scans, outdated, states = {}, {}, []
-    changes = _changes_to_store(setup)
+    scans, states, review = {}, [], Review()
+    changes: Counter[tuple[str, str]] = Counter()
     for scan in cohort.scans:
-        records = read_records(layout, scan)
-        if not records and scan not in chosen:
+        scan_id, is_chosen = scan.scan_id, scan.scan_id in chosen
+        holders = [renamed[scan_id], scan] if scan_id in renamed else [scan]
+        records = {name: r for holder in holders for name, r in stored_records(layout, holder).items()}
+        if not records and not is_chosen:
             continue
         # Inside a container, a folder that is a symlink would lead nowhere.
-        inside = setup.deployment.containers
-        scans[scan.scan_id] = replace(scan, path=real_folder(scan.path)) if inside else scan
-        changes.update(_recipe_changes(records, setup))
-        current = _still_current(setup, scan, records, is_chosen=scan in chosen)
-        if len(current) < len(records):
-            outdated[scan.scan_id] = [stream for stream in records if stream not in current]
-        waiting = [stream for stream in config.streams if stream not in current and scan in chosen]
+        scans[scan_id] = replace(scan, path=real_folder(scan.path)) if setup.deployment.containers else scan
+        source = _compare_input(scan, records, history, review)
+        is_unreadable = scan_id in review.unreadable[-1:]
+        records = review.restored.get(scan_id, records)
+        changes.update(changes_of(records, setup))
+        if source is None or is_unreadable or not is_chosen:
+            current = [stream for stream, record in records.items() if not record.outdated]
+        else:
+            current = _still_current(setup, holders, records, source)
+        if outdated := [stream for stream in records if stream not in current]:
+            review.outdated[scan_id] = outdated
+        waiting = [stream for stream in config.streams if stream not in current and is_chosen]
         for stream in waiting:
-            jobs[stream].append(scan.scan_id)
-        measured = is_measured(layout, scan.scan_id, show_faces=config.show_faces)
-        if waiting or scan.scan_id in outdated or not measured:
-            jobs[MEASURE].append(scan.scan_id)
-        states.append((scan.scan_id, sorted([*current, *waiting])))
-    _require_confirmation(changes, config)
+            jobs[stream].append(scan_id)
+        # Measures of an earlier version are better than new ones made without the scan.
+        keeps_measures = is_unreadable and read_measures(layout.measures(scan_id))
+        if waiting or not (keeps_measures or is_measured(layout, scan_id, show_faces=config.show_faces)):
+            jobs[MEASURE].append(scan_id)
+        states.append((scan_id, sorted([*current, *waiting])))
+    if not config.replace:
+        refuse_other_people(review.changed, review.unchanged, history)
+    redoable = {*scans, *(old.scan_id for old in renamed.values())}.difference(review.unreadable)
+    confirm_changes(changes, setup, history, redoable)
 
     simulated = bool(read_json(config.input / "dataset_description.json").get("Simulated"))
     ratings = layout.ratings.exists() and sha256(layout.ratings)
@@ -67,83 +87,79 @@ def make_plan(setup: Setup, cohort: Cohort) -> tuple[Plan, dict[str, list[str]]]
         token=new_token(config.output),
         simulated=simulated,
         scans=scans,
+        renamed=[old.scan_id for old in renamed.values()],
         scan_jobs=jobs,
         keys=keys,
         cohort_jobs=[],
     )
-    plan.cohort_jobs = _cohort_jobs(plan)
-    return plan, outdated
+    plan.cohort_jobs = list(keys) if jobs[MEASURE] or review.restored or renamed else _cohort_jobs(plan)
+    return plan, review
 
 
-def _still_current(setup: Setup, scan: Scan, records: dict[str, Record], *, is_chosen: bool) -> list[str]:
-    """The streams whose results still stand."""
+def _compare_input(scan: Scan, records: dict[str, Record], history: History, review: Review) -> Source | None:
+    """The scan's input as it is now, if OUTPUT has anything of the scan. `review` is told how they differ."""
+    successes = {stream: r.last_success for stream, r in records.items() if r.last_success}
+    made_from = {record.source.sha256 for record in successes.values()}
+    if not records and scan.scan_id in history.stored_inputs:  # its derivatives were deleted
+        made_from = {history.stored_inputs[scan.scan_id]}
+    if not records and not made_from:
+        return None
+    source = Source.of(scan.path, next((record.source for record in records.values()), None))
+    if not made_from:
+        return source
+    if source.sha256 is None or (source.sha256 not in made_from and is_placeholder(scan.path)):
+        review.unreadable.append(scan.scan_id)
+    elif source.sha256 in made_from:
+        review.unchanged.append(scan.scan_id)
+        failed_on_other_bytes = any(r.kept and r.source.sha256 != source.sha256 for r in records.values())
+        if len(made_from) == 1 and failed_on_other_bytes:
+            earlier = {stream: r.model_copy(update={"outdated": False}) for stream, r in successes.items()}
+            review.restored[scan.scan_id] = records | earlier
+    elif all(record.source.sha256 != source.sha256 for record in records.values()):
+        review.changed.append(scan)
+    return source
+
+
+def _still_current(
+    setup: Setup, holders: list[Scan], records: dict[str, Record], source: Source
+) -> list[str]:
+    """The streams whose results still stand. `holders` is the scan under each id that has files of it."""
     config, layout = setup.config, setup.layout
-    present = set(os.listdir(layout.anat(scan))) if records else set()  # noqa: PTH208
+    present = {
+        name.removeprefix(f"{holder.scan_id}_")
+        for holder in holders
+        if layout.anat(holder).exists()
+        for name in os.listdir(layout.anat(holder))  # noqa: PTH208
+    }
     current: list[str] = []
-    source = None
     for stream, record in records.items():
-        source = source or Source.of(scan.path, record.source)
         stage, requested = stage_of(record.engine, stream), stream in config.streams
         retry = record.status == "failed" and (record.transient or config.retry_failed)
-        roles = stage.required if record.status == "ok" else ()
+        is_same_recipe = record.recipe == setup.recipes.get(stream)
+        roles = stage.required if record.status == "ok" and is_same_recipe else ()
         made_from = [
             need
             for need in stage.needs
             if config.engine[need] == record.engine and (need in records or need in config.streams)
         ]
         if (
-            (retry and requested and is_chosen)
+            record.outdated
             or source.sha256 != record.source.sha256
-            or (requested and record.recipe != setup.recipes[stream])
-            or not all(f"{scan.scan_id}_{stage.files[role]}" in present for role in roles)
+            or (requested and (retry or not is_same_recipe))
+            or not all(stage.files[role] in present for role in roles)
             or not all(need in current for need in made_from)
         ):
             continue
-        if source != record.source:  # touched or copied: spare the next run the checksum
-            record.model_copy(update={"source": source}).write(layout.record(scan, stream))
+        if (
+            source != record.source and len(holders) == 1
+        ):  # touched or copied: spare the next run the checksum
+            record.model_copy(update={"source": source}).write(layout.record(holders[0], stream))
         current.append(stream)
     return current
 
 
-def _recipe_changes(records: dict[str, Record], setup: Setup) -> list[tuple[str, str]]:
-    return [
-        (stream, "; ".join(differences(record.recipe, setup.recipes[stream])))
-        for stream, record in records.items()
-        if record.status == "ok" and record.recipe != setup.recipes.get(stream, record.recipe)
-    ]
-
-
-def _changes_to_store(setup: Setup) -> Counter[tuple[str, str]]:
-    store = setup.layout.store
-    if not (store / MANIFEST).exists():
-        return Counter()
-    if "imported_from" in pq.read_schema(store / "tables/scans.parquet").names:
-        raise UsageError(f"{store} was imported, so a run cannot add to it.", "Choose another OUTPUT.")
-    stored = parse((store / MANIFEST).read_bytes(), store).recipes
-    return Counter(
-        {
-            (stream, "; ".join(differences(stored[feature], recipe))): 0
-            for stream, recipe in setup.recipes.items()
-            for feature in STREAMS[stream].features
-            if stored.get(feature, recipe) != recipe
-        }
-    )
-
-
-def _require_confirmation(changes: Counter[tuple[str, str]], config: Config) -> None:
-    if changes and (config.participant_label or not config.change_recipe):
-        lines = [
-            f"  {stream} of {count:,} scans, and what is made from it ({what})"
-            for (stream, what), count in changes.items()
-        ]
-        raise UsageError(
-            "\n".join(["Finished scans were made by another recipe. This run would redo:", *lines, ""]),
-            "Confirm with --change-recipe (for all participants), or choose another OUTPUT.",
-        )
-
-
 def _cohort_jobs(plan: Plan) -> list[str]:
-    if plan.scan_jobs[MEASURE] or not plan.is_current(STORE):
+    if not plan.is_current(STORE):
         return list(plan.keys)
     products = {
         model_step(e.name): plan.layout.model(e.name) / "metrics.json" for e in plan.config.experiments

@@ -20,6 +20,10 @@ class Source(BaseModel):
     sha256: str | None = None  # None if it could not be read
     stats: Stats = []
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(sorted(size for size, _, _ in self.stats))
+
     @classmethod
     def of(cls, path: Path, known: "Source | None" = None) -> Self:
         try:
@@ -36,6 +40,14 @@ class Source(BaseModel):
         )
 
 
+def file_sizes(path: Path) -> tuple[int, ...] | None:
+    """What `Source.sizes` would be, without reading the scan. None if it cannot be read."""
+    try:
+        return tuple(sorted(file.stat().st_size for file in scan_files(path)))
+    except OSError:
+        return None
+
+
 class Result(BaseModel):
     """What an engine hands over for one stream, beside the stream's files."""
 
@@ -50,12 +62,20 @@ class Record(BaseModel):
     status: Literal["ok", "failed", "skipped"]
     reason: str | None = None
     transient: bool = False  # the machine failed, not the scan: the next run tries again
+    setup_fault: bool = False  # it is transient, and would fail every scan: a licence, a refused grid
     engine: str = "native"
     recipe: dict[str, Any]
     source: Source
     software: dict[str, str] = {}
     result: Result = Result()
     result_sha256: str | None = None  # of `result` and the stream's files
+    outdated: bool = False  # the stream waits to be redone, and this record does not count meanwhile
+    kept: "Record | None" = None  # of a failure: the earlier success, whose files are still there
+
+    @property
+    def last_success(self) -> "Record | None":
+        """The record of the stream's files, if there are any."""
+        return self if self.status == "ok" else self.kept
 
     @property
     def provenance(self) -> dict[str, str | None]:
@@ -66,13 +86,24 @@ class Record(BaseModel):
         write_text(path, self.model_dump_json(indent=1) + "\n")
 
 
-def read_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
+def stored_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
+    """The record on disk, even if it is outdated."""
     try:
         return Record.model_validate_json(layout.record(scan, stream).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
 
 
+def stored_records(layout: Layout, scan: Scan) -> dict[str, Record]:
+    return {stream: record for stream in STREAMS if (record := stored_record(layout, scan, stream))}
+
+
+def read_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
+    """The record, if it counts."""
+    record = stored_record(layout, scan, stream)
+    return None if record is None or record.outdated else record
+
+
 def read_records(layout: Layout, scan: Scan) -> dict[str, Record]:
-    """The records that a scan has, by stream in running order."""
+    """The records of a scan that count, by stream in running order."""
     return {stream: record for stream in STREAMS if (record := read_record(layout, scan, stream))}

@@ -14,10 +14,11 @@ from brainprep.cohort.names import Scan
 from brainprep.pipeline.contract import Job
 from brainprep.pipeline.engines import NATIVE, stage_of
 from brainprep.pipeline.plan import Setup, key_of
-from brainprep.pipeline.records import Record, Result, Source, read_record, read_records
+from brainprep.pipeline.records import Record, Result, Source, read_record
+from brainprep.pipeline.results import publish, staging_folder
 from brainprep.pipeline.streams import STREAMS, too_coarse
-from featurestore.errors import BrainprepError, ScanError
-from featurestore.files import PARTIAL_PREFIX, sha256
+from featurestore.errors import BrainprepError, ScanError, SetupError
+from featurestore.files import sha256
 
 
 @dataclass
@@ -40,16 +41,18 @@ class ScanWork:
         return record is not None and (record.recipe, record.source.sha256) == wanted
 
     def attempt(self, stream: str) -> Record:
-        """Run a stream. Its result counts only once `keep` has written the record."""
+        """Run a stream. Its files take the place of earlier ones only when `keep` is given the record."""
         from brainprep.cohort.header import read_header
 
-        forget(self.setup, self.scan, stream)
         if stopped := self._stopped_before(stream):
             return self._record(stream, status=stopped.status, reason=stopped.reason)
         try:
             voxel_size = read_header(self.scan.path).voxel_size
             if reason := too_coarse(stream, voxel_size, self.setup.stage(stream).coarsest_mm):
                 return self._record(stream, status="skipped", reason=reason)
+            staged = staging_folder(self.setup.layout, self.scan, stream)
+            shutil.rmtree(staged, ignore_errors=True)
+            staged.mkdir(parents=True)
             return self._finished(stream, self._run(self.setup.config.engine[stream], stream))
         except ScanError as error:
             print(error)
@@ -57,11 +60,11 @@ class ScanWork:
         except Exception as error:
             traceback.print_exc()
             reason = str(error) if isinstance(error, BrainprepError) else f"{type(error).__name__}: {error}"
-            return self._record(stream, status="failed", reason=reason, transient=_is_the_machine(error))
+            faults = {"transient": _is_the_machine(error), "setup_fault": isinstance(error, SetupError)}
+            return self._record(stream, status="failed", reason=reason, **faults)
 
     def abandoned(self, stream: str, *, started: bool) -> Record:
         """The record of a scan whose jobs ended without writing one, so that the cohort goes on."""
-        forget(self.setup, self.scan, stream)
         cause = (
             "was killed, most likely for lack of memory or time"
             if started
@@ -71,7 +74,7 @@ class ScanWork:
         return self._record(stream, status="failed", reason=reason, transient=True)
 
     def keep(self, stream: str, record: Record) -> None:
-        record.write(self.setup.layout.record(self.scan, stream))
+        publish(self.setup.layout, self.scan, stream, record)
         if not record.transient:
             shutil.rmtree(self.setup.layout.work(self.scan.scan_id, stream), ignore_errors=True)
 
@@ -100,10 +103,12 @@ class ScanWork:
             self._borrowed[stream] = self._run(engine, stream)
         return self._borrowed[stream]
 
-    def _path(self, engine: str, role: str) -> Path:
+    def _path(self, engine: str, running: str, role: str) -> Path:
         stream = next(name for name in STREAMS if role in stage_of(engine, name).files)
         path = self.setup.layout.derivative(self.scan, role, stage_of(engine, stream).files)
-        return path if self._is_kept(engine, stream) else self.scratch / path.name
+        if not self._is_kept(engine, stream):
+            return self.scratch / path.name
+        return staging_folder(self.setup.layout, self.scan, stream) / path.name if stream == running else path
 
     def _run(self, engine: str, stream: str) -> Result:
         setup, stage = self.setup, stage_of(engine, stream)
@@ -112,7 +117,7 @@ class ScanWork:
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as scratch:
             job = Job(
                 source=self.scan.path,
-                path=partial(self._path, engine),
+                path=partial(self._path, engine, stream),
                 earlier=earlier,
                 recipe=recipe,
                 tools=setup.tools,
@@ -126,7 +131,7 @@ class ScanWork:
 
     def _finished(self, stream: str, result: Result) -> Record:
         stage, engine = self.setup.stage(stream), self.setup.config.engine[stream]
-        paths = {role: self._path(engine, role) for role in stage.files}
+        paths = {role: self._path(engine, stream, role) for role in stage.files}
         sums = [sha256(path) for role, path in paths.items() if role in stage.required or path.exists()]
         checksum = hashlib.sha256("".join([result.model_dump_json(), *sums]).encode()).hexdigest()
         software = {name: version(name) for name in ("brainprep", *stage.libraries)}
@@ -141,21 +146,3 @@ def _is_the_machine(error: Exception) -> bool:
     """PyTorch reports a lack of memory, on the CPU or the GPU, as a RuntimeError."""
     lacks_memory = "allocate memory" in str(error) or "out of memory" in str(error)
     return lacks_memory or isinstance(error, MemoryError | OSError | ImportError | BrainprepError)
-
-
-def forget(setup: Setup, scan: Scan, stream: str) -> None:
-    """Delete a stream's results, and all that was made from them. Each record goes before its files."""
-    layout, engine = setup.layout, setup.config.engine[stream]
-    shutil.rmtree(layout.measures(scan.scan_id), ignore_errors=True)
-    records = read_records(layout, scan)
-    doomed = [(stream, engine), *([(stream, records[stream].engine)] if stream in records else [])]
-    doomed += [
-        (name, engine)
-        for name, record in records.items()
-        if record.engine == engine and stream in stage_of(engine, name).needs
-    ]
-    for name, maker in reversed(doomed):
-        files = stage_of(maker, name).files
-        for path in (layout.record(scan, name), *(layout.derivative(scan, role, files) for role in files)):
-            for leftover in (path, *path.parent.glob(f"{PARTIAL_PREFIX}*-{path.name}")):
-                leftover.unlink(missing_ok=True)

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 from functools import lru_cache
 from itertools import groupby
 
-from filelock import FileLock, Timeout
-
-from brainprep.cohort.load import load_cohort
 from brainprep.cohort.summary import counted, problem_lines
 from brainprep.config import Config
 from brainprep.pipeline import preflight
 from brainprep.pipeline.bids import describe_dataset
-from brainprep.pipeline.layout import PRIVATE, Layout
+from brainprep.pipeline.identity import note_renames
+from brainprep.pipeline.intake import take_in
+from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.lock import lock_output
+from brainprep.pipeline.ownership import check_run_output
 from brainprep.pipeline.plan import MEASURE, Deployment, Setup
-from brainprep.pipeline.planning import make_plan
-from brainprep.pipeline.scan_jobs import forget
-from brainprep.pipeline.survivors import TOKEN_VARIABLE, end_survivors
+from brainprep.pipeline.results import delete_results, mark_outdated, move_results
+from brainprep.pipeline.survivors import TOKEN_VARIABLE, end_survivors, folder_tag
 from brainprep.templates.cache import cache_root, template_folder
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import atomic, write_text
@@ -36,12 +36,10 @@ class Session:
 
     def __init__(self, config: Config, deployment: Deployment | None = None) -> None:
         self.config, self.layout = config, Layout(config.output)
-        _check_output(config)
-        self._lock = FileLock(self.layout.private / "lock", blocking=False, thread_local=False)
-        if self.layout.private.exists():
-            self._acquire()
-        self.cohort = load_cohort(config.input, config.participants)
-        self.plan, self._outdated = make_plan(Setup.of(config, deployment), self.cohort)
+        check_run_output(config.input, self.layout)
+        self._lock = lock_output(self.layout) if self.layout.private.exists() else None
+        self._intake = take_in(Setup.of(config, deployment))
+        self.cohort, self.plan, self.problems = self._intake.cohort, self._intake.plan, self._intake.problems
         self.container_arguments = ""
         self._ready = False
         if self.plan.deployment.containers:
@@ -55,7 +53,7 @@ class Session:
         engines = runs[0][0] if len(runs) == 1 else "; ".join(f"{e} for {names}" for e, names in runs)
         print(
             f"Engine: {engines}. Streams: {', '.join(self.config.streams)}. {scans}, {waiting:,} to process.",
-            *problem_lines([p for p in self.cohort.problems if p.severity != "note"], 5),
+            *problem_lines([p for p in self.problems if p.severity != "note"], 5),
             sep="\n",
             file=sys.stderr,
             flush=True,
@@ -71,7 +69,7 @@ class Session:
         if executor == SLURM and not shutil.which("sbatch"):
             raise UsageError("Slurm's `sbatch` is not on PATH.", "Start the run on a login node.")
         self._fetch_templates()
-        self._acquire()
+        self._lock = self._lock or lock_output(self.layout)
         end_survivors(self.layout)
         # Snakemake and matplotlib keep caches under the home folder, which may be read-only or be OUTPUT.
         (caches := self.layout.private / "cache").mkdir(exist_ok=True)
@@ -86,15 +84,14 @@ class Session:
         self._ready = True
 
     def start(self, executor: str = LOCAL) -> None:
-        """Withdraw whatever is outdated, and leave the plan for the jobs."""
+        """Mark whatever is outdated, and leave the plan for the jobs."""
         self.get_ready(executor)
         os.environ.update({TOKEN_VARIABLE: self.plan.token, OUTPUT_VARIABLE: str(self.layout.root)})
         describe_dataset(self.layout.root, simulated=self.plan.simulated)
         for step in self.plan.cohort_jobs:
             self.layout.stamp(step).unlink(missing_ok=True)
-        for scan_id, streams in self._outdated.items():
-            for stream in reversed(streams):
-                forget(self.plan, self.plan.scans[scan_id], stream)
+        self._apply_review()
+        self.cohort.known_labels.save(self.layout.labels)
         with atomic(self.layout.participants) as partial:
             self.cohort.table.loc[list(self.plan.scans)].to_parquet(partial)
         write_text(self.layout.plan, self.plan.model_dump_json())
@@ -106,9 +103,23 @@ class Session:
         """Remove the markers, and the logs of jobs that had nothing to say."""
         shutil.rmtree(self.layout.markers, ignore_errors=True)
         self.layout.submitted.unlink(missing_ok=True)
-        for log in self.layout.root.glob("logs/*/*.log"):
+        for log in self.layout.root.glob(f"logs/*/*{folder_tag(self.layout.root)}.log"):
             if not log.stat().st_size:
                 log.unlink()
+
+    def _apply_review(self) -> None:
+        layout, scans, intake = self.layout, self.plan.scans, self._intake
+        if intake.new_ids:
+            note_renames(layout, intake.new_ids)
+        for scan_id, old in intake.renamed.items():
+            move_results(layout, old, scans[scan_id])
+            delete_results(layout, old)
+        for scan_id, records in intake.review.restored.items():
+            for stream, record in records.items():
+                record.write(layout.record(scans[scan_id], stream))
+        for scan_id, streams in intake.review.outdated.items():
+            for stream in reversed(streams):
+                mark_outdated(layout, scans[scan_id], stream)
 
     def _fetch_templates(self) -> None:
         if not template_folder().exists():
@@ -116,29 +127,6 @@ class Session:
 
             print(f"Fetching templates into {cache_root()}, once.", file=sys.stderr, flush=True)
             prepare_templates()
-
-    def _acquire(self) -> None:
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise UsageError(
-                f"Another run is at work in {self.layout.root}.", "Wait for it, or stop it."
-            ) from None
-
-
-def _check_output(config: Config) -> None:
-    output = config.output
-    if output.exists() and not output.is_dir():
-        raise UsageError(f"The output {output} is a file.", "Name a folder.")
-    if config.input.resolve() == output.resolve():
-        raise UsageError(
-            "INPUT and OUTPUT are the same folder.", "Input is only read: choose another OUTPUT."
-        )
-    if (output / "dataset_description.json").exists() and not (output / PRIVATE).exists():
-        raise UsageError(f"{output} holds a data set that brainprep did not make.", "Choose another OUTPUT.")
-    nearest = next(folder for folder in (output, *output.parents) if folder.exists())
-    if not os.access(nearest, os.W_OK) or not nearest.is_dir():
-        raise UsageError(f"Cannot write to {nearest}.", "Choose another OUTPUT.")
 
 
 def open_session(config: Config, deployment: Deployment) -> Session:

@@ -43,8 +43,7 @@ def read_status(output: Path) -> Status:
         if Layout(output).store.exists():
             return _status_of_import(output)
         raise UsageError(f"No run has started in {output}.", "Give the OUTPUT of `brainprep run`.")
-    saved = Plan.load(output)
-    return status_of(saved.model_copy(update={"config": saved.config.model_copy(update={"output": output})}))
+    return status_of(Plan.load(output).moved_to(output))
 
 
 def _status_of_import(output: Path) -> Status:

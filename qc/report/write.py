@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from featurestore import Store
+from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from qc.config import QCConfig
 from qc.files import VECTORS, read_sheet
@@ -15,6 +16,8 @@ from qc.report.cohort_page import cohort_content
 from qc.report.findings import Findings
 from qc.report.methods import methods_paragraph, references
 from qc.report.scan_page import ScanRecord, flattened, scan_contents
+
+_BRAND = b'index.html">brainprep</a>'  # in the navigation bar of every page
 
 
 def write_reports(
@@ -37,6 +40,7 @@ def write_reports(
     to each `models/*/report.html` beside `destination`, and to those of the `models` that are yet to train.
     Pictures that were drawn with faces are left out unless `show_faces`.
     """
+    require_own_reports(destination)
     folders = folders or {}
     findings = Findings(store, folders, config or QCConfig(), show_faces=show_faces)
     pages = _environment(simulated)
@@ -51,9 +55,10 @@ def write_reports(
         if content["pictures"]:
             _copy_sheet(folders[content["scan_id"]], page.with_suffix(".webp"))
             wanted.add(page.with_suffix(".webp"))
-    for path in destination.glob("scans/*"):
-        if path.suffix in (".html", ".webp") and path not in wanted:
-            path.unlink()
+    for page in {path.with_suffix(".html") for path in destination.glob("scans/*") if path not in wanted}:
+        if _is_our_page(page):
+            for path in {page.with_suffix(".webp"), page} - wanted:
+                path.unlink(missing_ok=True)
 
     index = pages.get_template("cohort.html").render(
         cohort_content(store, findings),
@@ -66,6 +71,24 @@ def write_reports(
     )
     _write_if_changed(destination / "index.html", index)
     return destination / "index.html"
+
+
+def require_own_reports(destination: Path) -> None:
+    """Refuse a folder in which someone else's page would be replaced."""
+    index = destination / "index.html"
+    if _is_our_page(index):
+        return
+    others = [destination] if destination.is_file() else [index] if index.exists() else []
+    others += [page for page in destination.glob("scans/*.html") if not _is_our_page(page)]
+    if others:
+        raise UsageError(
+            f"brainprep did not make {others[0]}, and will not replace it.",
+            "Move it, or choose another OUTPUT.",
+        )
+
+
+def _is_our_page(path: Path) -> bool:
+    return path.is_file() and _BRAND in path.read_bytes()
 
 
 def _environment(simulated: bool) -> Environment:

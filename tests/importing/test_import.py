@@ -11,6 +11,7 @@ from brainprep.reference.results import cat12, freesurfer
 from featurestore import Store
 from featurestore.verify import verify
 from tests.importing.simulated import OLD_BOX, area, cat_run, files_of, grey_map, subject, write
+from tests.traces import mentions
 
 AREA = "rh-cuneus_surface_area_mm^2"
 
@@ -76,7 +77,16 @@ def test_a_second_import_reads_only_what_changed(brainprep, source, out, tmp_pat
     monkeypatch.setattr(freesurfer, "check_finished", lambda path: read.append(path.name) or original(path))
     brainprep("import", source, out)
     assert read == ["s2", "s3", "s4", "s6"]
-    assert everything(out).table("desikan_roi")[AREA].fillna(0).tolist() == [1103, 22103, 3103, 0, 5103, 6103]
+    assert everything(out).table("desikan_roi")[AREA].fillna(0).tolist() == [
+        1103,
+        22103,
+        3103,
+        4103,
+        5103,
+        6103,
+    ]
+    (source / "s4/scripts/IsRunning.lh+rh").unlink()
+    brainprep("import", source, out)
     assert everything(out).scans["age"].dropna().to_dict() == {"sub-s1": 20, "sub-s6": 60}
     brainprep("import", source, tmp_path / "afresh")
     assert everything(out).digest == everything(tmp_path / "afresh").digest
@@ -87,6 +97,64 @@ def test_a_second_import_reads_only_what_changed(brainprep, source, out, tmp_pat
     brainprep("remove", out, "--gone")
     brainprep("import", source, out)
     assert len(everything(out)) == 5
+
+
+@pytest.mark.parametrize("fault", ["locked", "unmounted", "destrieux gone", "aseg gone"])
+def test_a_run_that_cannot_be_read_keeps_its_values(brainprep, source, out, fault):
+    subject(source / "s1", 1)
+    brainprep("import", source, out)
+    before = {name: everything(out).table(name) for name in everything(out).features}
+    if fault == "locked":
+        write(source / "s1/scripts/IsRunning.lh+rh", "")
+    elif fault == "unmounted":
+        shutil.rmtree(source / "s1/stats")
+        (source / "s1/stats").symlink_to(source / "unmounted")
+    else:
+        (source / "s1/stats" / ("aseg.stats" if "aseg" in fault else "lh.aparc.a2009s.stats")).unlink()
+    for _ in range(2):
+        assert brainprep("import", source, out)[0] == 0 and Store(out).scans["tiv"].tolist() == [1500]
+        assert all(Store(out).table(name).equals(table) for name, table in before.items())
+
+
+def test_a_redone_run_that_failed_is_not_selected_and_keeps_its_values(brainprep, source, out):
+    subject(source / "s1", 1)
+    brainprep("import", source, out)
+    subject(source / "s1", 2)
+    write(source / "s1/scripts/recon-all.error", "")
+    for _ in range(2):
+        assert brainprep("import", source, out)[0] == 3 and not len(Store(out))
+        assert everything(out).table("desikan_roi")[AREA].item() == 1103
+
+
+def test_a_renamed_run_is_stored_once_with_its_labels_and_rating(brainprep, source, out, tmp_path):
+    for person in (1, 2):
+        subject(source / f"s{person}", person)
+    write(tmp_path / "people.csv", "id,age\ns1,31\ns2,40\n")
+    write(out / "ratings.tsv", "scan_id\trating\nsub-s1\tbad\n")
+    brainprep("import", source, out, "--participants", tmp_path / "people.csv")
+    (source / "s1").rename(source / "s9")
+    brainprep("import", source, out)
+    assert everything(out).table("desikan_roi")[AREA].to_dict() == {"sub-s2": 2103, "sub-s9": 1103}
+    assert everything(out).scans[["age", "qc_pass"]].to_numpy().tolist() == [[40, True], [31, False]]
+
+
+def test_a_removed_person_stays_out_and_no_path_is_shared(brainprep, source, out):
+    for person, name in enumerate(("ann", "Zoe"), 1):
+        subject(source / name, person)
+    brainprep("import", source, out)
+    assert mentions(out, str(source)) == [".brainprep/import/paths.json"]
+    assert brainprep("remove", out, "sub-Zoe")[0] == 0 and mentions(out, "Zoe") == []
+    brainprep("import", source, out)
+    (source / "Zoe").rename(source / "renamed")
+    assert "left out" in brainprep("import", source, out)[1] and mentions(out, "Zoe", "renamed") == []
+
+
+def test_someone_elses_report_is_not_replaced(brainprep, source, out):
+    subject(source / "a")
+    write(out / "reports/index.html", "mine")
+    assert brainprep("import", source, out)[0] == 2 and [path.name for path in out.rglob("*.*")] == [
+        "index.html"
+    ]
 
 
 def test_a_moved_source_is_the_same_and_another_sites_namesake_is_not(brainprep, source, out, tmp_path):

@@ -2,12 +2,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
 import pytest
 
+from brainprep.pipeline import batches, engines
 from featurestore import Store
+from tests.pipeline.bench import Bench, Cohort, measure_nothing
+from tests.store.conftest import brainprep  # noqa: F401
 
 
 class Study:
@@ -76,3 +80,20 @@ def new_study(templates):
 @pytest.fixture
 def study(new_study, tmp_path):
     return new_study(tmp_path)
+
+
+def _with_stand_ins(bench, monkeypatch):
+    monkeypatch.setattr(engines, "stages_of", bench.stages.__getitem__)
+    monkeypatch.setattr(batches, "measure", measure_nothing)
+    with mock.patch.dict(os.environ):
+        yield bench
+
+
+@pytest.fixture
+def bench(study, monkeypatch):
+    yield from _with_stand_ins(Bench(study), monkeypatch)
+
+
+@pytest.fixture
+def cohort(study, monkeypatch):
+    yield from _with_stand_ins(Cohort(study), monkeypatch)

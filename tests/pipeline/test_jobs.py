@@ -1,98 +1,15 @@
 """Plans and jobs in this process, with engines that write a line of text."""
 
-import os
-from dataclasses import replace
-from functools import partial
-from unittest import mock
-
 import nibabel as nib
 import numpy as np
 import pytest
 
-from brainprep.config import parse_config
-from brainprep.pipeline import batches, engines
 from brainprep.pipeline.batches import Batch
 from brainprep.pipeline.plan import SCANS, Plan
 from brainprep.pipeline.progress import Tracker
-from brainprep.pipeline.records import Result, read_records
 from brainprep.pipeline.scheduling import LAST_ATTEMPT, MOST_SCANS_A_JOB, Request, make_batches
-from brainprep.pipeline.session import Session
 from featurestore.errors import ScanError, UsageError
-
-
-class Killed(BaseException):
-    """No handler for errors sees it, as none sees SIGKILL."""
-
-
-class Bench:
-    """`faults` holds, for a call such as "native vbm sub-a", what its next tries raise."""
-
-    def __init__(self, study):
-        self.study, self.calls, self.faults, self.jobs, self.tool_version = study, [], {}, [], "1"
-        self.stages = {
-            engine: {
-                name: self._quick(engine, name, stage) for name, stage in engines.stages_of(engine).items()
-            }
-            for engine in engines.ENGINES
-        }
-
-    def _quick(self, engine, stream, stage):
-        return replace(
-            stage,
-            run=partial(self._run, engine, stream),
-            recipe=lambda _tools: {"engine": engine, "version": self.tool_version},
-            prepare=lambda _tools, _shared: None,
-            images=(),
-            coarsest_mm=float("inf"),
-        )
-
-    def _run(self, engine, stream, job):
-        self.calls.append(call := f"{engine} {stream} {job.source.name.split('_')[0]}")
-        self.jobs.append((job.work, job.work.exists()))
-        job.work.mkdir(parents=True, exist_ok=True)
-        if self.faults.get(call):
-            raise self.faults[call].pop()
-        stage = self.stages[engine][stream]
-        for need in stage.needs:
-            assert job.earlier[need].notes == [engine]
-            assert {job.path(role).read_text() for role in self.stages[engine][need].required} == {engine}
-        for role in stage.required:
-            job.path(role).parent.mkdir(parents=True, exist_ok=True)
-            job.path(role).write_text(engine)
-        return Result(notes=[engine])
-
-    def session(self, **settings):
-        places = {"input": self.study.input, "output": self.study.output, "scans_per_job": 5}
-        session = Session(parse_config(places | settings))
-        session.plan.batches = make_batches(session.plan, 1, None)
-        return session
-
-    def run(self, **settings):
-        """As Snakemake would. Returns each scan's records, and the engines' calls."""
-        session, self.calls = self.session(**settings), []
-        session.start()
-        plan = session.plan
-        apart = [stream for stream in plan.config.streams if stream not in plan.steps_of(SCANS)]
-        jobs = [(stream, scan_id) for stream in apart for scan_id in plan.scan_jobs[stream]]
-        for rule, name in [*jobs, *((SCANS, name) for name in plan.batches)]:
-            assert any(self._attempt(plan, rule, name, n) for n in range(1, LAST_ATTEMPT + 1))
-        return {i: read_records(plan.layout, scan) for i, scan in plan.scans.items()}, self.calls
-
-    @staticmethod
-    def _attempt(plan, rule, name, attempt):
-        try:
-            return Batch(plan, rule, name, attempt, threads=1).run()
-        except Killed:
-            return False
-
-
-@pytest.fixture
-def bench(study, monkeypatch):
-    bench = Bench(study)
-    monkeypatch.setattr(engines, "stages_of", bench.stages.__getitem__)
-    monkeypatch.setattr(batches, "measure", lambda _layout, _scan: None)
-    with mock.patch.dict(os.environ):
-        yield bench
+from tests.pipeline.bench import Killed
 
 
 def statuses(records):

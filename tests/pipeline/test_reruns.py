@@ -50,14 +50,16 @@ def test_touching_moving_and_commenting_redo_nothing(study):
     assert study.calls() == []
 
 
-def test_a_scan_that_turns_bad_loses_its_values_and_one_that_goes_keeps_them(study):
+def test_a_scan_that_turns_bad_is_not_selected_and_one_that_goes_is(study):
     study.run()
     study.scan("a").write_bytes(study.scan("a").read_bytes()[:500])
     study.scan("b").unlink()
     assert "sub-a: quasiraw: The file is truncated" in study.run(status=3)
-    assert study.levels() == {"sub-b": 50}
-    assert study.store().scans["in_input"].tolist() == [True, False]
-    assert not list(study.output.glob("sub-a/anat/*.nii.gz"))
+    assert study.levels() == {"sub-a": 40, "sub-b": 50}
+    assert study.store().scans[["status", "in_input"]].to_numpy().tolist() == [
+        ["failed", True],
+        ["ok", False],
+    ]
     assert "Nothing to do" in study.run(status=3)
     assert "Nothing to do" not in study.run("--retry-failed", status=3)
     status = subprocess.run(

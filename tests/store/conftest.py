@@ -13,13 +13,13 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def brainprep(monkeypatch, capsys):
+def brainprep(monkeypatch, capfd):
     """Runs the command line, and returns its exit status and all that it printed."""
 
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["brainprep", *map(str, words)])
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code, "".join(capsys.readouterr())
+        return stop.value.code, "".join(capfd.readouterr())
 
     return run

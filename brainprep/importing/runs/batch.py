@@ -1,6 +1,8 @@
 """One tool's runs in one import: which are new or changed, and what they hold. Nothing is written here."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from math import isnan
 
 from brainprep.cohort.names import Scan
 from brainprep.cohort.problems import Problem
@@ -23,18 +25,28 @@ class Batch:
     scans: dict[str, Scan] = field(default_factory=dict)  # those in this source
     fresh: dict[str, Run] = field(default_factory=dict)  # those that are new or changed, and succeeded
     signatures: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)  # why, for those whose earlier results stand
 
     @property
     def succeeded(self) -> list[Scan]:
-        return [scan for scan_id, scan in self.scans.items() if not self.entries[scan_id].reason]
+        return [
+            scan for i, scan in self.scans.items() if not self.entries[i].reason and i not in self.unreadable
+        ]
 
     def remembered(self, scan_id: str) -> str:
         """What the next import compares. The checksum ties it to the values in this very store."""
+        if scan_id in self.unreadable:
+            return ""
         return f"{self.signatures[scan_id]} {self.checksums.get(scan_id)}"
 
 
 def read_batch(
-    tool: Tool, runs: list[Scan], before: Entries, known: dict[str, str], writer: Writer, request: Request
+    tool: Tool,
+    runs: list[Scan],
+    before: Entries,
+    known: dict[str, str],
+    writer: Writer,
+    request: Request,
 ) -> Batch:
     """Read the runs whose files differ from what is `known`, and refuse what must not enter the store."""
     stored = {scan_id: sha256 for name in tool.features for scan_id, sha256 in writer.stored(name).items()}
@@ -54,19 +66,27 @@ def read_batch(
 
 
 def _read(batch: Batch, scan: Scan) -> None:
-    tool, source = batch.tool, str(scan.path)
+    tool, scan_id, source = batch.tool, scan.scan_id, str(scan.path)
+    earlier = batch.entries[scan_id] if scan_id in batch.checksums else Entry(source)
+    stored, checksum = batch.checksums.get(scan_id), None
     try:
+        with suppress(OSError):  # the tool's reader says what is wrong
+            checksum = signatures.checksum(tool.result_files(scan.path))
         run = tool.read(scan.path)
-        batch.checksums[scan.scan_id] = signatures.checksum(tool.result_files(scan.path))
     except (ScanError, OSError) as error:
         reason = error.message if isinstance(error, ScanError) else f"It cannot be read: {error}."
-        batch.entries[scan.scan_id] = Entry(source, reason)
-        batch.checksums.pop(scan.scan_id, None)
+        if stored and checksum in (None, stored) and not earlier.reason:
+            batch.unreadable[scan_id] = reason
+        else:
+            batch.entries[scan_id] = Entry(source, reason, earlier.version, earlier.numbers)
+            batch.checksums.pop(scan_id, None)
         return
-    numbers = {name: float(run.columns[name]) for name in tool.columns if name in run.columns}
-    version = versions.label(tool, run.recipe)
-    batch.entries[scan.scan_id] = Entry(source, None, version, numbers | run.metrics, list(run.notes))
-    batch.fresh[scan.scan_id] = run
+    numbers = {name: float(run.columns[name]) for name in tool.columns if name in run.columns} | run.metrics
+    if checksum == stored:  # the same run, of which a file may have gone
+        numbers = earlier.numbers | {name: value for name, value in numbers.items() if not isnan(value)}
+    batch.checksums[scan_id] = checksum or signatures.checksum(tool.result_files(scan.path))
+    batch.entries[scan_id] = Entry(source, None, versions.label(tool, run.recipe), numbers, list(run.notes))
+    batch.fresh[scan_id] = run
 
 
 def _leave_out_other_versions(

@@ -1,11 +1,15 @@
 """What the store knows of each tool's run of each scan. It is all in the store, so a copy can be added to."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
 from brainprep.importing.runs.tools import CAT12, FREESURFER, TOOLS, Tool
 from featurestore import Writer
+from qc.paths import without_folders
 from qc.rules import STREAMS
 
 _PER_STREAM = ("status", "reason", "source", "version", "notes", "qc_pass")
@@ -21,19 +25,29 @@ ETIV_METHOD = f"{FREESURFER.name} eTIV"
 
 @dataclass
 class Entry:
-    """One run. It succeeded unless it has a `reason`."""
+    """One run. It succeeded unless it has a `reason`; one that failed keeps what it had given before."""
 
-    source: str
+    source: str  # its path; or, where only the store is at hand, the `source_key` of that
     reason: str | None = None
     version: str | None = None
     numbers: dict[str, float] = field(default_factory=dict)  # the tool's columns and metrics
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def path(self) -> Path:
+        return Path(self.source)
+
+
+def source_key(source: str) -> str:
+    """What the store keeps of a run's path, whose folders may be named after people."""
+    return hashlib.sha256(source.encode()).hexdigest()[:16] if Path(source).is_absolute() else source
+
 
 Entries = dict[str, Entry]  # by scan id
 
 
-def read_entries(writer: Writer, tool: Tool) -> Entries:
+def read_entries(writer: Writer, tool: Tool, paths: Mapping[str, str]) -> Entries:
+    """`paths` leads from a `source_key` back to the path."""
     scans, stream = writer.scans, tool.stream
     if f"source_{stream}" not in scans:
         return {}
@@ -44,9 +58,13 @@ def read_entries(writer: Writer, tool: Tool) -> Entries:
     failures = writer.decisions.query("stream == @stream and status == 'failed'")
     reasons = dict(zip(failures["scan_id"], failures["reason"], strict=True))
     return {
-        scan_id: Entry(source, reasons[scan_id])
-        if scan_id in reasons
-        else Entry(source, None, version, values[scan_id], notes.splitlines())
+        scan_id: Entry(
+            paths.get(source, source),
+            reasons.get(scan_id),
+            version or None,
+            values[scan_id],
+            notes.splitlines(),
+        )
         for scan_id, source, version, notes in text.astype("str").fillna("").itertuples()
     }
 
@@ -59,9 +77,9 @@ def as_tables(entries: dict[Tool, Entries], scan_ids: pd.Index) -> tuple[pd.Data
             (
                 "failed" if run.reason else "ok",
                 run.reason,
-                run.source,
+                source_key(run.source),
                 run.version,
-                "\n".join(run.notes) or None,
+                without_folders("\n".join(run.notes)) or None,
             )
             for run in runs.values()
         ]

@@ -37,6 +37,8 @@ def tell(batches: list[Batch], scans: pd.DataFrame, report: Report) -> None:
             if entry.reason:
                 failed += 1
                 report(Problem("error", scan_id, entry.reason))
+            if reason := batch.unreadable.get(scan_id):
+                report(Problem("warning", scan_id, f"{reason} The results that were imported earlier stay."))
             for note in entry.notes:
                 report(Problem("warning", scan_id, note))
             if _has_small_etiv(entry):
@@ -92,11 +94,8 @@ def _record(scan_id: str, entries: dict[Tool, Entries]) -> ScanRecord:
     runs = {tool: by_scan[scan_id] for tool, by_scan in entries.items() if scan_id in by_scan}
     return ScanRecord(
         notes=[note for run in runs.values() for note in run.notes + [_SMALL_ETIV] * _has_small_etiv(run)],
-        provenance={
-            tool.name: {"source": run.source} | ({"version": run.version} if run.version else {})
-            for tool, run in runs.items()
-        },
-        logs={tool.stream: _log(tool, Path(run.source)) for tool, run in runs.items() if run.reason},
+        provenance={tool.name: {"version": run.version} for tool, run in runs.items() if run.version},
+        logs={tool.stream: _log(tool, run.path) for tool, run in runs.items() if run.reason},
     )
 
 

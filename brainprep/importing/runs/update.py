@@ -1,6 +1,7 @@
 """An import of runs: find, read, refuse what is mixed, store, judge, and report."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,22 +11,27 @@ import pandas as pd
 
 from brainprep.cohort.names import Scan
 from brainprep.cohort.participants import KEYS
+from brainprep.cohort.problems import Report, ignore
 from brainprep.config import Config, parse_config
 from brainprep.importing.request import Request, refuse_other_kinds, with_participants
 from brainprep.importing.runs import outcome, signatures, values, versions, xhemi
 from brainprep.importing.runs.batch import Batch, read_batch
-from brainprep.importing.runs.entries import OWN_COLUMNS, Entries, as_tables, read_entries
+from brainprep.importing.runs.entries import OWN_COLUMNS, Entries, as_tables, read_entries, source_key
 from brainprep.importing.runs.find import find_runs
 from brainprep.importing.runs.measures import Measures, folders_of
 from brainprep.importing.runs.pairing import paired
+from brainprep.importing.runs.renames import take_over_renamed, with_new_ids
 from brainprep.importing.runs.tools import CAT12, FREESURFER, TOOLS, Tool
+from brainprep.pipeline.identity import former_ids, note_renames
 from brainprep.pipeline.layout import Layout
+from brainprep.pipeline.withdrawn import Withdrawn, left_out
 from brainprep.settings import read_settings
 from featurestore import Store, Writer
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import write_text
 from qc.cohort import assess_cohort
 from qc.config import QCConfig
+from qc.report.write import require_own_reports
 
 KIND = "runs"
 
@@ -35,15 +41,19 @@ def import_runs(request: Request, store: Path) -> None:
     if layout.store.name != store.name:
         raise UsageError(f"{store} is a store on its own.", "Move it to OUTPUT/store, and give OUTPUT.")
     config = _config(request, layout)
+    require_own_reports(layout.reports)
     found = find_runs(request.source, layout.root, request.report)
     if request.xhemi and FREESURFER.name not in found:
         raise UsageError(f"--xhemi needs subjects of FreeSurfer, and {request.source} holds none.")
     with Writer(store) as writer:
         refuse_other_kinds(writer, KIND)
-        people, entries, batches = _read(found, writer, layout, request)
+        people, entries, batches, new_ids = _read(found, writer, layout, request)
         people = _with_table(people, request)
         for batch in batches:
             _write(batch, writer, config, layout, request)
+        if renamed := {old: new for old, new in new_ids.items() if old not in people.index}:
+            writer.remove(renamed)
+            note_renames(layout, renamed)
         folders = folders_of(layout, entries)
         _judge(people, entries, folders, writer, config.qc, layout)
         outcome.tell(batches, writer.scans, request.report)
@@ -51,6 +61,9 @@ def import_runs(request: Request, store: Path) -> None:
         remembered = {scan_id: batch.remembered(scan_id) for scan_id in batch.scans}
         path = _signature_file(layout, batch.tool)
         signatures.save(path, signatures.load(path) | remembered)
+    for scan_id in renamed:
+        shutil.rmtree(layout.measures(scan_id), ignore_errors=True)
+    _save_paths(layout, entries)
     write_text(_thresholds_file(layout), config.qc.model_dump_json(exclude_defaults=True))
     if request.xhemi:
         xhemi.tidy(layout)
@@ -60,42 +73,96 @@ def import_runs(request: Request, store: Path) -> None:
         raise BrainprepError(f"The store is up to date, but the report is not: {error}.") from error
 
 
+def forget_runs(layout: Layout, scan_ids: Set[str]) -> None:
+    """Delete what imports have noted of these scans outside the store."""
+    for path in (_signature_file(layout, tool) for tool in TOOLS):
+        signatures.save(path, {i: text for i, text in signatures.load(path).items() if i not in scan_ids})
+    for scan_id in scan_ids:
+        for path in xhemi.waiting_folder(layout).glob(f"{scan_id}.*"):
+            path.unlink()
+
+
+def rewrite_report(layout: Layout) -> None:
+    """After scans have been removed from the store."""
+    with Writer(layout.store) as writer:
+        paths = signatures.load(_paths_file(layout))
+        entries = {tool: runs for tool in TOOLS if (runs := read_entries(writer, tool, paths))}
+    _save_paths(layout, entries)
+    config = parse_config({"qc": _thresholds(layout), "input": layout.root, "output": layout.root})
+    outcome.write_report(layout, entries, folders_of(layout, entries), config, ignore)
+
+
+def _paths_file(layout: Layout) -> Path:
+    return layout.imports / "paths.json"
+
+
+def _save_paths(layout: Layout, entries: dict[Tool, Entries]) -> None:
+    sources = (entry.source for runs in entries.values() for entry in runs.values())
+    signatures.save(_paths_file(layout), {source_key(source): source for source in sources})
+
+
 def _signature_file(layout: Layout, tool: Tool) -> Path:
-    return layout.private / "import" / f"{tool.stream}.json"
+    return layout.imports / f"{tool.stream}.json"
 
 
 def _thresholds_file(layout: Layout) -> Path:
-    return layout.private / "import" / "qc.json"
+    return layout.imports / "qc.json"
+
+
+def _thresholds(layout: Layout) -> QCConfig:
+    earlier = _thresholds_file(layout)
+    return QCConfig.model_validate_json(earlier.read_bytes()) if earlier.exists() else QCConfig()
 
 
 def _config(request: Request, layout: Layout) -> Config:
     """Thresholds stay in force until a config gives others, since every import judges all scans again."""
-    earlier = _thresholds_file(layout)
-    settings = {"qc": QCConfig.model_validate_json(earlier.read_bytes())} if earlier.exists() else {}
     given = read_settings(request.config) if request.config else {}
-    return parse_config({**settings, **given, "input": request.source, "output": layout.root})
+    return parse_config({"qc": _thresholds(layout), **given, "input": request.source, "output": layout.root})
 
 
 def _read(
     found: dict[str, list[Scan]], writer: Writer, layout: Layout, request: Request
-) -> tuple[pd.DataFrame, dict[Tool, Entries], list[Batch]]:
-    """Every scan's own facts, every run in the store or the source, and the source's batches."""
+) -> tuple[pd.DataFrame, dict[Tool, Entries], list[Batch], dict[str, str]]:
+    """Every scan's own facts, every run in the store or the source, the source's batches, and renames."""
     people = writer.scans.drop(columns=list(OWN_COLUMNS), errors="ignore")
-    entries = {tool: read_entries(writer, tool) for tool in TOOLS}
+    paths = signatures.load(_paths_file(layout))
+    paths |= {source_key(str(run.path)): str(run.path) for runs in found.values() for run in runs}
+    entries = {tool: read_entries(writer, tool, paths) for tool in TOOLS}
+    withdrawn, new_ids = Withdrawn.load(layout), {}
     batches, seen = [], {entry.version for runs in entries.values() for entry in runs.values()}
     for tool, other in ((CAT12, FREESURFER), (FREESURFER, CAT12)):
         if tool.name in found:
             runs = paired(found[tool.name], people, entries[tool], entries[other], request.report)
+            runs = _without_withdrawn(runs, tool, withdrawn, request.report)
             known = signatures.load(_signature_file(layout, tool))
             batch = read_batch(tool, runs, entries[tool], known, writer, request)
             batches.append(batch)
             entries[tool] = batch.entries
             people = _with_rows(people, batch, entries[other], request.source.resolve())
+            renamed = take_over_renamed(batch, writer)
+            people, new_ids = with_new_ids(people, renamed, entries[other]), new_ids | renamed
             seen |= {entry.version for entry in batch.entries.values()}
     present = sorted(filter(None, seen))
     if absent := [version for version in request.versions if not versions.chosen(present, [version])]:
         raise UsageError(f"No run is of version {absent[0]}.", f"There are: {'; '.join(present) or 'none'}.")
-    return people, {tool: runs for tool, runs in entries.items() if runs}, batches
+    return people, {tool: runs for tool, runs in entries.items() if runs}, batches, new_ids
+
+
+def _without_withdrawn(runs: list[Scan], tool: Tool, withdrawn: Withdrawn, report: Report) -> list[Scan]:
+    def is_withdrawn(run: Scan) -> bool:
+        if withdrawn.has_id(run.scan_id, run.participant_id):
+            return True
+        try:
+            return bool(withdrawn.inputs) and withdrawn.has_input(
+                signatures.checksum(tool.result_files(run.path))
+            )
+        except OSError:
+            return False
+
+    kept = [run for run in runs if not is_withdrawn(run)]
+    if len(kept) < len(runs):
+        report(left_out(len(runs) - len(kept)))
+    return kept
 
 
 def _with_rows(people: pd.DataFrame, batch: Batch, other: Entries, source: Path) -> pd.DataFrame:
@@ -104,7 +171,7 @@ def _with_rows(people: pd.DataFrame, batch: Batch, other: Entries, source: Path)
     new = pd.DataFrame(keys, pd.Index(list(batch.scans), dtype="str"), KEYS, dtype="str")
     people = people.reindex(people.index.union(new.index)).astype(dict.fromkeys(KEYS, "str")).fillna(new)
     absent = batch.entries.keys() - batch.scans.keys() - other.keys()
-    gone = [scan_id for scan_id in absent if Path(batch.entries[scan_id].source).is_relative_to(source)]
+    gone = [scan_id for scan_id in absent if batch.entries[scan_id].path.is_relative_to(source)]
     stays = people["in_input"].eq(True) & ~people.index.isin(gone)
     return people.assign(in_input=stays | people.index.isin(new.index))
 
@@ -149,7 +216,8 @@ def _judge(
         folders=folders,
         config=thresholds,
         ratings=layout.ratings,
-        cache=layout.private / "correlations",
+        former_ids=former_ids(layout),
+        cache=layout.correlations,
     )
     scans = scans.drop(columns=[f"reason_{tool.stream}" for tool in entries]).join(judged.scans)
     writer.set_scans(scans.assign(imported_from=KIND), qc=judged.metrics, decisions=judged.decisions)

@@ -28,11 +28,11 @@ from featurestore.schema import FEATURES, VBM_ROI_272, standard_feature
 
 
 def put_tables(batch: Batch, writer: Writer) -> None:
-    """Drop the values of runs that have changed or failed, and put the regions of the fresh ones."""
+    """Put the fresh runs' regions. Only other results replace values, never a failure or a lost file."""
     for name in batch.tool.features:
         for scan_id, sha256 in writer.stored(name).items():
-            # An xhemi takes an hour, so it stays for as long as the run's numbers do.
-            if batch.checksums.get(scan_id) != sha256 or (scan_id in batch.fresh and name != "xhemi"):
+            run = batch.fresh.get(scan_id)
+            if run and (batch.checksums[scan_id] != sha256 or name in run.tables):
                 writer.drop(name, scan_id)
         runs = {scan_id: run for scan_id, run in batch.fresh.items() if name in run.tables}
         if runs:
@@ -75,17 +75,19 @@ def put_maps_and_measure(batch: Batch, writer: Writer, measures: Measures, reque
         given: dict[str, Any] = {}
         if batch.tool is CAT12:
             wanted = fresh or (stale and scan.scan_id in has_map)
-            if wanted and (grey := _put_map(batch, scan, writer)) is not None:
+            if wanted and (grey := _put_map(batch, scan, writer, scan.scan_id in has_map)) is not None:
                 given["vbm"] = nifti(grey, VBM_GRID)
+            elif wanted and scan.scan_id in has_map:
+                return  # its map has gone, and what was measured of it stays
         if stale and (failure := measures.measure(scan.scan_id, key, files, given)):
             request.report(Problem("warning", scan.scan_id, f"Its images cannot be drawn: {failure}"))
 
     each(complete, batch.succeeded, request.progress, request.cores)
 
 
-def _put_map(batch: Batch, scan: Scan, writer: Writer) -> np.ndarray | None:
+def _put_map(batch: Batch, scan: Scan, writer: Writer, has_map: bool) -> np.ndarray | None:
     path, run = cat12.locate(scan.path.parent, scan.path.name).gm_map, batch.fresh.get(scan.scan_id)
-    notes = batch.entries[scan.scan_id].notes
+    notes = [] if has_map else batch.entries[scan.scan_id].notes
     if not path.exists():
         notes.append("It has no mwp1 map, so vbm is missing.")
         return None

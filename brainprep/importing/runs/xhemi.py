@@ -26,7 +26,7 @@ FEATURE = "xhemi"
 
 def waiting_folder(layout: Layout) -> Path:
     """Where results wait for the store's update, so that a stopped import does not compute them again."""
-    return layout.private / "import" / FEATURE
+    return layout.imports / FEATURE
 
 
 def put_xhemi(
