@@ -53,13 +53,25 @@ Smoothing = Annotated[float | None, _option("Smooth volumes with a Gaussian of t
 Epochs = Annotated[int | None, _option("Of a network's training.")]
 BatchSize = Annotated[int | None, _option("Scans in each step of a network's training.")]
 Module = Annotated[str | None, _option("The code of a model built on your own module.")]
+Group = Annotated[
+    str | None, _option("Columns whose equal values stay together, or none; by default families.")
+]
+Replace = Annotated[
+    bool, typer.Option("--replace", help="Replace a finished model of this name, once the new one is whole.")
+]
 SavedModel = Annotated[Path, typer.Argument(help="A model's folder, such as OUTPUT/models/NAME.")]
 
 
-def _split(scheme: str | None, column: str | None, sites: str | None, other_people: bool) -> dict[str, Any]:
+def _split(
+    scheme: str | None, column: str | None, sites: str | None, group: str | None, other_people: bool
+) -> dict[str, Any]:
     scheme = scheme or ("column" if column else None)
     return _given(
-        scheme=scheme, column=column, external_sites=sites, same_ids=False if other_people else None
+        scheme=scheme,
+        column=column,
+        external_sites=sites,
+        group=group,
+        same_ids=False if other_people else None,
     )
 
 
@@ -78,8 +90,11 @@ def _declared(output: Path, config: Path | None, options: dict[str, Any]) -> lis
 def _run(output: Path, experiments: list["Experiment"]) -> None:
     from brainprep.learn import jobs
     from brainprep.learn.layout import ModelFolder
+    from brainprep.learn.replacement import require_same_experiment
     from brainprep.learn.reports.summary import summary
 
+    for experiment in experiments:
+        require_same_experiment(ModelFolder.of(output, experiment.name), experiment)
     _show_progress()
     for experiment in experiments:
         if metrics := jobs.train(output, experiment):
@@ -110,6 +125,7 @@ def train(
     ] = None,
     split_column: SplitColumn = None,
     external_sites: ExternalSites = None,
+    group: Group = None,
     harmonise: Annotated[str | None, _option("Remove site effects: linear or combat.")] = None,
     voxel_mm: VoxelSize = None,
     smooth_mm: Smoothing = None,
@@ -118,10 +134,12 @@ def train(
     members: Annotated[int | None, _option("Train an ensemble of this many networks.")] = None,
     probes: Annotated[bool | None, _option("Probe the model's features for age and site.")] = None,
     explain: Annotated[str | None, _option("An atlas: neuromorphometrics, aal3 or a NIfTI file.")] = None,
+    replace: Replace = False,
 ) -> None:
     """Train and evaluate a model on the store. Run it again to resume."""
     options = _given(
         name=name,
+        replace=replace or None,
         target=target,
         features=features,
         model=model,
@@ -130,7 +148,7 @@ def train(
         harmonise=harmonise,
         members=members,
         probes=probes,
-        split=_split(split, split_column, external_sites, other_people),
+        split=_split(split, split_column, external_sites, group, other_people),
         inputs=_given(voxel_mm=voxel_mm, smooth_mm=smooth_mm),
         training=_given(epochs=epochs, batch_size=batch_size),
         explain=_given(atlas=explain),
@@ -167,10 +185,12 @@ def pretrain(
     ] = None,
     split_column: SplitColumn = None,
     external_sites: ExternalSites = None,
+    group: Group = None,
     voxel_mm: VoxelSize = None,
     smooth_mm: Smoothing = None,
     epochs: Epochs = None,
     batch_size: BatchSize = None,
+    replace: Replace = False,
 ) -> None:
     """Pre-train an encoder on the store, and probe it for age. Run it again to resume."""
     from brainprep.learn.declared import pretrainings
@@ -178,13 +198,14 @@ def pretrain(
     chosen = objective or (None if config else "y-aware")
     options = _given(
         name=name,
+        replace=replace or None,
         objective=_given(
             name=chosen, auxiliary=auxiliary, sigma=sigma, prior=_reference(prior), debias=debias
         ),
         features=features,
         model=model,
         init=_reference(init),
-        split=_split(split, split_column, external_sites, other_people),
+        split=_split(split, split_column, external_sites, group, other_people),
         inputs=_given(voxel_mm=voxel_mm, smooth_mm=smooth_mm),
         training=_given(epochs=epochs, batch_size=batch_size),
     )
@@ -198,11 +219,16 @@ def embed(
     feature: Annotated[str | None, _option("Its name in the store; embedding_NAME by default.")] = None,
     other_people: OtherPeople = False,
     module: Module = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace an embedding by other weights.")
+    ] = False,
 ) -> None:
     """Write a network's features of each scan to the store, as a table."""
     from brainprep.learn.transfer import embedding
 
-    table = embedding.embed(model, output, feature, module=module, same_ids=not other_people)
+    table = embedding.embed(
+        model, output, feature, module=module, same_ids=not other_people, overwrite=replace
+    )
     typer.echo(f"The store now has the feature '{table.name}', of {len(table.columns)} columns.")
 
 
@@ -217,23 +243,25 @@ def predict(
 ) -> None:
     """Apply a saved model to a store whose features were made in the same way."""
     from brainprep.learn.layout import write_table
-    from brainprep.learn.model import Model
+    from brainprep.learn.model import IN_TRAINING, Model, holds_predictions
     from featurestore.errors import UsageError
     from featurestore.manifest import locate
 
     if to and to.suffix != ".parquet":
         raise UsageError(f"Predictions are written as Parquet, so {to} must end in .parquet.")
     saved = Model(model, module=module)
-    frame = saved.predict(output)
     to = to or locate(output).parent / "predictions" / f"{saved.experiment.name}.parquet"
+    if to.exists() and not holds_predictions(to):
+        raise UsageError(f"{to} was not written by `brainprep predict`.", "Give --to another file.")
+    frame = saved.predict(output)
     write_table(to, frame.reset_index())
     typer.echo(
         "\n".join([f"Predicted {saved.target.name} for {len(frame)} scans: {to}", *frame.attrs["notes"]])
     )
-    if seen := frame["id_in_training"].sum():
+    if seen := frame[IN_TRAINING].sum():
         typer.echo(
-            f"{seen} of them have the id of someone in the model's training. If they are the same people, "
-            f"use their held-out predictions in {model / 'predictions.parquet'}."
+            f"{seen} of them have the id, the family or a scan of someone in the model's training. "
+            f"If they are the same people, use the held-out predictions in {model / 'predictions.parquet'}."
         )
 
 
@@ -245,6 +273,7 @@ def compare(
     to: Annotated[
         Path | None, _option("Where to write the table and figure; with --config, OUTPUT/comparisons/NAME.")
     ] = None,
+    replace: Replace = False,
 ) -> None:
     """Compare models on the same test scans, with intervals and paired tests."""
     from brainprep.learn.evaluation import comparison
@@ -258,10 +287,13 @@ def compare(
     if config:
         if len(folders) > 1:
             raise UsageError("With --config, give one OUTPUT folder.")
-        output, experiments = folders[0], _declared(folders[0], config, {})
+        output, experiments = folders[0], _declared(folders[0], config, _given(replace=replace or None))
+        to = to or locate(output).parent / "comparisons" / config.stem
+        comparison_page.require_own(to)
         _run(output, experiments)
         folders = [ModelFolder.of(output, name).path for name in comparison.methods(experiments)]
-        to = to or locate(output).parent / "comparisons" / config.stem
+    elif to:
+        comparison_page.require_own(to)
     compared = comparison.compare(folders, chosen)
     tables = [compared.scores, compared.probes.filter(regex="(?<!_low)(?<!_high)$")]
     typer.echo("\n\n".join(["", *(as_text(table) for table in tables if len(table)), *compared.notes]))

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from brainprep.learn import layout
-from brainprep.learn.errors import NotEnoughDataError
+from brainprep.learn.errors import ModelExistsError, NotEnoughDataError
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.explain import explain
+from brainprep.learn.evaluation.scores import COMPARATORS, SITE_BASELINE, prefixes_of, scores
 from brainprep.learn.experiment import Experiment, Run
-from brainprep.learn.fitting import EMBEDDING
-from brainprep.learn.inputs.splits import FITTING, TESTS
+from brainprep.learn.inputs.splits import FITTING
 from brainprep.learn.inputs.study import Study
-from brainprep.learn.inputs.target import Target
+from brainprep.learn.jobs import open_study
 from brainprep.learn.layout import ModelFolder
 from brainprep.learn.reports import model_page
 from featurestore.errors import BrainprepError
@@ -30,26 +29,32 @@ _COLLAPSED = (
 
 
 def collect(output: Location, experiment: Experiment) -> dict[str, Any]:
-    """After all jobs: write the model's folder and return its metrics, or the reason why there are none."""
+    """After all jobs: write the model's folder and return its metrics, or the reason why there are none.
+
+    A finished model that cannot or may not be trained again stays, and `kept` in its metrics says why.
+    """
     folder = ModelFolder.of(output, experiment.name)
     try:
-        study = Study(output, experiment)
+        study = open_study(output, experiment, folder)
         if any(folder.result(run, study.fingerprint) is None for run in study.runs):
             for file in filter(lambda file: file.exists(), map(folder.job, experiment.jobs())):
                 if reason := layout.read_json(file).get("reason"):
                     raise NotEnoughDataError(reason)
-    except NotEnoughDataError as error:
+    except (NotEnoughDataError, ModelExistsError) as error:
         log.warning("%s: training skipped. %s", experiment.name, error)
-        folder.withdraw()
-        folder.keep_only([])
+        if folder.is_finished:
+            write_text(folder.kept, str(error))
+            return dict(layout.read_json(folder.path / layout.METRICS), kept=str(error))
+        folder.forget_empty_start()
         skipped = {"status": "skipped", "name": experiment.name, "reason": str(error)}
-        write_text(folder.path / layout.REPORT, model_page.render(skipped))
         layout.write_json(folder.path / layout.METRICS, skipped)
+        model_page.write(folder.path, skipped)
         return skipped
     return gather(study, folder)
 
 
 def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
+    """Write all of the model's results beside any earlier ones, and only then publish them."""
     experiment, results = study.experiment, {}
     for run in study.runs:
         if (result := folder.result(run, study.fingerprint)) is None:
@@ -57,10 +62,9 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
                 f"{experiment.name}: {run.name} has not been fitted on this store.", "Train again."
             )
         results[run] = result
-    folder.withdraw()
-    folder.keep_only(study.runs)
+    staging, settings = folder.staging(), experiment.shareable(folder.path.parent)
     final = {run: result for run, result in results.items() if not run.size}
-    summary, tested = _about(study) | _over_runs(final), None
+    summary, tested = _about(study, settings) | _over_runs(final), None
     if summary.get("representation", {}).get("collapsed"):
         summary["notes"].append(_COLLAPSED)
     if study.labelled.any():
@@ -68,59 +72,94 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
         tested = (
             predictions[predictions["train_size"].isna()].drop(columns="train_size").reset_index(drop=True)
         )
-        layout.write_table(folder.path / layout.PREDICTIONS, tested)
-        summary |= _scores(study.target, tested)
+        layout.write_table(staging / layout.PREDICTIONS, tested)
+        summary |= scores(study.target, tested)
         if experiment.split.train_sizes:
             summary["learning_curve"] = _learning_curve(study, predictions)
     explanation = explain(study, folder) if experiment.explain and tested is not None else None
     if explanation:
-        layout.write_table(folder.path / layout.IMPORTANCE, explanation.table.reset_index())
+        layout.write_table(staging / layout.IMPORTANCE, explanation.table.reset_index())
         summary["agreement"] = explanation.table.corr().to_dict()
-    config = yaml.safe_dump({"experiments": [experiment.model_dump(mode="json")]}, sort_keys=False)
+    config = layout.as_config(settings)
     histories = [result["history"] for result in final.values() if result.get("history")]
-    embedding = pd.read_parquet(folder.run(study.runs[0]) / EMBEDDING)
+    embedding = pd.read_parquet(folder.place(study.runs[0], study.fingerprint) / layout.EMBEDDING)
     summary = layout.without_nan(summary)
     evidence = model_page.Evidence(study.target, tested, embedding, histories, explanation)
-    write_text(folder.path / layout.REPORT, model_page.render(summary, evidence, config))
-    write_text(folder.path / layout.CONFIG, config)
-    layout.write_table(folder.path / layout.SPLITS, _splits(study))
-    layout.write_table(folder.path / layout.SEEN, _seen(study))
-    layout.write_json(folder.path / layout.CARD, _card(study))
-    layout.write_json(folder.path / layout.METRICS, summary)
+    model_page.write(staging, summary, evidence, config)
+    write_text(staging / layout.CONFIG, config)
+    layout.write_table(staging / layout.SPLITS, _splits(study))
+    layout.write_table(staging / layout.SEEN, _seen(study))
+    layout.write_json(staging / layout.CARD, _card(study, settings))
+    layout.write_json(staging / layout.METRICS, summary)
+    folder.publish(staging, study.fingerprint)
+    folder.kept.unlink(missing_ok=True)
     return summary
 
 
-def _about(study: Study) -> dict[str, Any]:
+def _about(study: Study, settings: dict[str, Any]) -> dict[str, Any]:
     experiment, init = study.experiment, study.inherited.init
     notes = list(study.data.notes)
     if experiment.shuffle_labels:
         notes.append("The labels were shuffled, as a control: every figure should be at chance.")
+    is_confounded = _has_site_baseline(study) and study.site_predicts_target(np.flatnonzero(study.labelled))
+    if is_confounded:
+        notes.append(
+            f"Site and {study.target.name} are confounded, so a model can score well by recognising the "
+            "site. Judge it against the baseline that knows the site alone, and on unseen sites."
+        )
     if experiment.harmonise:
-        notes.append("Scans from sites that training did not see are not harmonised.")
+        notes += _harmonisation_notes(study, is_confounded=is_confounded)
     return {
         "status": "ok",
-        **experiment.model_dump(include={"name", "features", "model"}),
+        **{key: settings[key] for key in ("name", "features", "model", "only", "shuffle_labels")},
         "objective": experiment.objective and experiment.objective.name,
         "init": init and {"name": init.experiment.name, "transfer": experiment.transfer},
         "target": study.target.name,
         "classes": list(study.target.classes),
         "scheme": experiment.split.scheme,
         "simulated": study.data.simulated,
+        "confounded": is_confounded,
         "notes": notes,
     }
 
 
+def _harmonisation_notes(study: Study, *, is_confounded: bool) -> list[str]:
+    notes = ["Scans from sites that training did not see are not harmonised."]
+    if is_confounded:
+        notes.append(f"Harmonising also removes the sites' true differences in {study.target.name}.")
+    asked = {name.lower() for name in study.experiment.covariates or ()}
+    fitted = ("train",) if study.experiment.is_network else FITTING
+    kept = (study.covariates(np.flatnonzero(np.isin(study.roles(run), fitted))) for run in study.runs)
+    if dropped := sorted(asked - asked.intersection(*kept)):
+        notes.append(
+            f"The covariate(s) {', '.join(dropped)} were left out of harmonisation wherever they would have "
+            "written a label, or a site that predicts one, into the test scans."
+        )
+    return notes
+
+
+def _has_site_baseline(study: Study) -> bool:
+    is_site = study.target.name.lower() == study.experiment.site_column.lower()
+    return len(set(study.sites[study.labelled]) - {""}) > 1 and not is_site
+
+
 def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
     """A row for each test scan, fold, seed and training size, with the members of an ensemble mixed."""
-    target, tables = study.target, []
+    target, tables, groups = study.target, [], _group_numbers(study)
     for run in (run for run in study.runs if run.member == 0):
         members = [run._replace(member=member) for member in range(study.experiment.members)]
-        frames = [pd.read_parquet(folder.run(member) / layout.PREDICTIONS) for member in members]
+        places = [folder.place(member, study.fingerprint) for member in members]
+        frames = [pd.read_parquet(place / layout.PREDICTIONS) for place in places]
         mixed = target.mix([target.from_columns(frame) for frame in frames])
-        table = frames[0].assign(**target.to_columns(mixed))
+        rows = study.data.scans.index.get_indexer(frames[0]["scan_id"])
+        table = frames[0].assign(**target.to_columns(mixed), group=groups[rows])
+        if _has_site_baseline(study):
+            fitted = np.isin(study.labelled_roles(run), FITTING)
+            by_site = target.knowing_the_site(study.y[fitted], study.sites[fitted], study.sites[rows])
+            table = table.assign(**target.to_columns(by_site, f"{SITE_BASELINE}_"))
         tables.append(table.assign(fold=run.fold, seed=run.seed, train_size=run.size or np.nan))
     predictions = pd.concat(tables, ignore_index=True)
-    predictions = predictions.drop(columns=["linear_sd", "random_sd", "baseline_sd"], errors="ignore")
+    predictions = predictions.drop(columns=[f"{kind}_sd" for kind in COMPARATORS], errors="ignore")
     return (
         predictions
         if target.classes
@@ -128,40 +167,9 @@ def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
     )
 
 
-def _prefixes(frame: pd.DataFrame) -> dict[str, str]:
-    """Ridge and logistic regression are their own linear companion."""
-    prefixes = {
-        "model": "",
-        "linear": "linear_" if "linear_predicted" in frame else "",
-        "baseline": "baseline_",
-    }
-    return prefixes | ({"random": "random_"} if "random_predicted" in frame else {})
-
-
-def _scores(target: Target, predictions: pd.DataFrame) -> dict[str, Any]:
-    key, prefixes = metrics.headline(target), _prefixes(predictions)
-    scores: dict[str, dict[str, Any]] = {kind: {} for kind in prefixes}
-    for test in TESTS:
-        if (frame := predictions[predictions["split"] == test]).empty:
-            continue
-        scorers = {prefix: metrics.scorer(target, frame, prefix) for prefix in prefixes.values()}
-        samples = {
-            prefix: metrics.bootstrap(score, frame["person"].to_numpy()) for prefix, score in scorers.items()
-        }
-        sizes = {"n": frame["scan_id"].nunique(), "people": frame["person"].nunique()}
-        for kind, prefix in prefixes.items():
-            intervals = {name: metrics.interval(column) for name, column in samples[prefix].items()}
-            scores[kind][test] = scorers[prefix](slice(None)) | sizes | {"intervals": intervals}
-            if prefix:
-                difference = metrics.interval(samples[""][key] - samples[prefix][key])
-                scores[kind][test]["model_minus_this"] = {key: difference}
-        for column in ("site", "seed"):
-            groups = frame.groupby(column).indices.items()
-            scores["model"][test][f"by_{column}"] = {
-                str(name): {key: scorers[""](rows)[key], "n": frame["scan_id"].iloc[rows].nunique()}
-                for name, rows in groups
-            }
-    return scores.pop("model") | scores
+def _group_numbers(study: Study) -> np.ndarray:
+    """A group is saved as a number, so that no file names one relative in another's row."""
+    return np.unique(study.groups, return_inverse=True)[1]
 
 
 def _learning_curve(study: Study, predictions: pd.DataFrame) -> list[dict[str, Any]]:
@@ -171,7 +179,7 @@ def _learning_curve(study: Study, predictions: pd.DataFrame) -> list[dict[str, A
         {"split": test, "train_size": int(size)}
         | {
             kind: metrics.scorer(study.target, frame, prefix)(slice(None))[key]
-            for kind, prefix in _prefixes(frame).items()
+            for kind, prefix in prefixes_of(frame).items()
         }
         for (test, size), frame in predictions.groupby(["split", sizes])
     ]
@@ -202,7 +210,9 @@ def _seen(study: Study) -> pd.DataFrame:
 
 
 def _splits(study: Study) -> pd.DataFrame:
-    scans = pd.DataFrame({"scan_id": study.data.scans.index, "person": study.people})
+    scans = pd.DataFrame(
+        {"scan_id": study.data.scans.index, "person": study.people, "group": _group_numbers(study)}
+    )
     tables = [
         scans.assign(fold=run.fold, seed=run.seed, train_size=run.size or np.nan, role=study.roles(run))
         for run in study.runs
@@ -211,11 +221,11 @@ def _splits(study: Study) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def _card(study: Study) -> dict[str, Any]:
+def _card(study: Study, settings: dict[str, Any]) -> dict[str, Any]:
     return {
         "format": layout.FORMAT,
         "version": layout.VERSION,
-        "experiment": study.experiment.model_dump(mode="json", exclude={"resources"}),
+        "experiment": {key: value for key, value in settings.items() if key != "resources"},
         "target": study.target.name,
         "classes": list(study.target.classes),
         "features": study.data.recipes,

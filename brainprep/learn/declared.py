@@ -1,12 +1,13 @@
 """Experiments from a config file and the command line, with errors that name the setting."""
 
 import json
-import re
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from brainprep.learn.experiment import Experiment
+from brainprep.learn.experiment import Experiment, with_paths_changed
+from brainprep.learn.naming import default_name, short_name
 from brainprep.settings import checked, read_settings
 from featurestore.errors import UsageError, suggest
 
@@ -36,7 +37,7 @@ def resolved(entries: list[Settings | Experiment], output: Path | None = None) -
     named = {str(entry.get("name")): entry for entry in entries if isinstance(entry, dict)}
     _refuse_cycles({name: [str(entry.get("init"))] for name, entry in named.items() if entry.get("init")})
     experiments = [
-        entry if isinstance(entry, Experiment) else validated(_inherited(entry, named, output))
+        entry if isinstance(entry, Experiment) else validated(_inherited(entry, named, output), output)
         for entry in entries
     ]
     names = [experiment.name.lower() for experiment in experiments]
@@ -92,38 +93,31 @@ def model_path(reference: str, output: Path) -> Path:
     return output / "models" / reference if Path(reference).name == reference else Path(reference)
 
 
-def validated(settings: Settings) -> Experiment:
-    """An experiment without a name is named for its objective or target, features and model."""
+def validated(settings: Settings, output: Path | None = None) -> Experiment:
+    """An experiment without a name is named for its settings, unless `output` has it under a shorter one."""
     experiment = checked(Experiment, {"name": "unnamed"} | _with_absolute_paths(settings))
     if "name" in settings:
         return experiment
-    objective, model = experiment.objective, experiment.model.rpartition(":")[2]
-    words = [objective.name if objective else experiment.target, *experiment.features, model]
-    words += ["debiased"] if objective and objective.debias else []
-    words += [experiment.transfer, Path(experiment.init).name] if experiment.init else []
-    usual = "-".join(re.findall(r"\w+", " ".join(words), re.ASCII))
-    return experiment.model_copy(update={"name": usual[:100]})
+    name, short = default_name(experiment), short_name(experiment)
+    if output and not (output / "models" / name).exists():
+        with suppress(UsageError, KeyError, ValueError):
+            saved = Experiment.model_validate(_saved(short, output, [])["experiment"])
+            name = short if saved.fit_settings() == experiment.fit_settings() else name
+    return experiment.model_copy(update={"name": name})
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:
     """Jobs do not run in the folder that the user typed a relative path in."""
-
-    def absolute(reference: Any) -> Any:
-        if isinstance(reference, list):
-            return [absolute(item) for item in reference]
-        is_path = isinstance(reference, Path) or (isinstance(reference, str) and "/" in reference)
-        return str(Path(reference).expanduser().resolve()) if is_path else reference
-
-    settings = settings | {"init": absolute(settings.get("init"))}
-    for section, key in (("objective", "prior"), ("split", "unseen_by")):
-        if isinstance(settings.get(section), dict) and key in settings[section]:
-            settings[section] = settings[section] | {key: absolute(settings[section][key])}
-    return settings
+    if str(settings.get("model")).rpartition(":")[0].endswith(".py"):
+        settings = settings | {"model": Path(settings["model"])}
+    if isinstance(explain := settings.get("explain"), dict) and ".nii" in str(explain.get("atlas")):
+        settings = settings | {"explain": explain | {"atlas": Path(explain["atlas"])}}
+    return with_paths_changed(settings, lambda path: str(Path(path).expanduser().resolve()))
 
 
 def _inherited(entry: Settings, named: dict[str, Settings], output: Path | None) -> Settings:
     """With `init`, whatever describes the encoder and its input is the source's, unless it is given."""
-    reference = _with_absolute_paths(entry)["init"]
+    reference = _with_absolute_paths(entry).get("init")
     linear = str(entry.get("model")).lower() in _LINEAR_PROBES
     if not isinstance(reference, str) or (set(_INHERITED) <= set(entry) and not linear):
         return entry

@@ -1,6 +1,8 @@
 """What to train, as declared in config. The Snakefile reads this module, so it imports nothing heavy."""
 
+from collections.abc import Callable
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -26,6 +28,8 @@ ARTEFACTS = ("ghosting", "motion", "spike", "bias-field")
 ALL_RUNS = "all"
 _TABLE_AUGMENTATIONS = {"cutout", "noise"}
 _PRETRAINING_BATCH = 64
+# Settings that leave any one run as it is: changing them reuses the finished runs.
+BESIDE_THE_FIT = {"name", "resources", "explain", "one_job", "seeds", "members", "min_people", "replace"}
 
 
 def _any_case(model: Any) -> Any:
@@ -41,6 +45,29 @@ def _given(settings: dict[str, Any], name: str) -> dict[str, Any]:
     if not isinstance(section, dict):
         raise ValueError(f"`{name}` must hold settings, as in `{name}: {{NAME: VALUE}}`.")
     return section
+
+
+def with_paths_changed(settings: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """A copy of an experiment's settings, with `change` applied to each that is a path and not a name."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        is_path = isinstance(value, Path) or (isinstance(value, str) and "/" in value)
+        return change(str(value)) if is_path else value
+
+    settings = settings | {key: changed(settings[key]) for key in ("init", "model") if key in settings}
+    for section, key in (("objective", "prior"), ("split", "unseen_by"), ("explain", "atlas")):
+        if isinstance(settings.get(section), dict) and key in settings[section]:
+            settings[section] = settings[section] | {key: changed(settings[section][key])}
+    return settings
+
+
+def without_paths(settings: dict[str, Any], models: Path) -> dict[str, Any]:
+    """A model in the folder `models` goes by its name, and any other path becomes `./NAME`."""
+    return with_paths_changed(
+        settings, lambda path: Path(path).name if Path(path).parent == models else f"./{Path(path).name}"
+    )
 
 
 class Run(NamedTuple):
@@ -92,6 +119,7 @@ class Experiment(Section):
     shuffle_labels: bool = False
     min_people: int = Field(default=12, ge=8)
     one_job: bool = False
+    replace: bool = False
     resources: Resources = Resources()
 
     @model_validator(mode="before")
@@ -130,6 +158,22 @@ class Experiment(Section):
     @property
     def is_network(self) -> bool:
         return self.model not in CLASSICAL
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it is cheap enough to be trained again, unasked, whenever the store changes."""
+        is_local_probe = self.transfer == "linear" and "/" not in str(self.init)
+        defaults = (default.fit_settings() for default in DEFAULT_EXPERIMENTS)
+        return not self.is_network or is_local_probe or (self.fit_settings() in defaults and self.one_job)
+
+    def fit_settings(self) -> dict[str, Any]:
+        """The settings that make one fitted run differ from another. Of a path, only its last part counts."""
+        settings = self.model_dump(mode="json", exclude=BESIDE_THE_FIT)
+        return with_paths_changed(settings, lambda path: Path(path).name)
+
+    def shareable(self, models: Path) -> dict[str, Any]:
+        """The settings as a model's folder in `models` records them."""
+        return without_paths(self.model_dump(mode="json", exclude={"replace"}), models)
 
     @property
     def is_volume(self) -> bool:

@@ -18,14 +18,13 @@ from brainprep.learn.inputs.data import Reader
 from brainprep.learn.inputs.preparation import Preparation
 from brainprep.learn.inputs.splits import FITTING, TESTS
 from brainprep.learn.inputs.study import Study
-from brainprep.learn.layout import PREDICTIONS, RESULT, write_json, write_table
+from brainprep.learn.layout import EMBEDDING, PREDICTIONS, RESULT, checkpoint_name, write_json, write_table
 from brainprep.learn.model import LINEAR, MODEL, RANDOM, SUPPORT, Fitted
 from brainprep.learn.pretraining import collapse
 
 if TYPE_CHECKING:
     from brainprep.learn.networks.supervised import Network
 
-EMBEDDING = "embedding.parquet"
 _EMBEDDED_SCANS = 300
 _EMBEDDED_FEATURES = 20_000
 
@@ -37,7 +36,7 @@ def linear_model(study: Study) -> str:
 def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> None:
     """Under torchrun every process trains the network, and only the one that `writes` does the rest."""
     experiment, roles = study.experiment, study.labelled_roles(run)
-    checkpoint = folder / f"checkpoint-{study.fingerprint[:16]}.pt"
+    checkpoint = folder / checkpoint_name(study.fingerprint)
     if writes:
         _clear(folder, keep=checkpoint)
     fits: dict[str, Fitted] = {}

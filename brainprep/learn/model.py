@@ -7,13 +7,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from brainprep.learn.classical.models import Classical
 from brainprep.learn.experiment import Experiment, Run
 from brainprep.learn.inputs.data import Data, batches
 from brainprep.learn.inputs.preparation import Preparation
 from brainprep.learn.inputs.target import Target
-from brainprep.learn.layout import ModelFolder, read_card
+from brainprep.learn.layout import ModelFolder, caveats, read_card
 from brainprep.learn.transfer import seen
 from featurestore.errors import UsageError
 from featurestore.files import atomic
@@ -21,6 +22,7 @@ from featurestore.manifest import Location, RecipeError, differences
 
 MODEL, LINEAR, RANDOM = "model", "linear", "random"
 SUPPORT = "support"
+IN_TRAINING = "id_in_training"
 _PREDICTION_VALUES = 2**26  # an SVM reads all its training scans for each batch, so batches are large
 
 
@@ -89,6 +91,11 @@ class Model:
         self.folder = ModelFolder(Path(path))
         card = read_card(self.folder.path)
         self.experiment = Experiment.model_validate(card["experiment"])
+        if "unusable" in card:
+            raise UsageError(
+                f"{self.experiment.name} no longer predicts. {card['unusable']}", "Train it again."
+            )
+        self.caveats = caveats(card)
         if ":" in self.experiment.model:
             if module is None:
                 raise UsageError(
@@ -105,8 +112,8 @@ class Model:
     def predict(self, output: Location) -> pd.DataFrame:
         """One row for each scan of the store that passed QC for the model's features.
 
-        `id_in_training` marks people with the id of one that the model or its encoder saw; their honest
-        predictions are those in the model's `predictions.parquet`.
+        `id_in_training` marks the people whom the model or its encoder saw, by id or by an identical scan,
+        and their relatives. Their honest predictions are those in the model's `predictions.parquet`.
         """
         if not self.predicts:
             raise UsageError(
@@ -123,13 +130,34 @@ class Model:
         rows = np.arange(len(data.scans))
         fits = (Fitted.load(self.folder.run(run), MODEL, self.experiment, self.target) for run in self.runs)
         prediction = self.target.mix([fitted.predict(data, rows) for fitted in fits])
-        trained = seen.read_seen(self.folder.path)
-        known = pd.Index(data.people).isin(trained["mark"][trained["kind"] == seen.ID])
-        frame = pd.DataFrame(self.target.to_columns(prediction) | {"id_in_training": known}, data.scans.index)
-        frame.attrs["notes"] = data.notes + ["The model was trained on simulated scans."] * self.simulated
+        known = seen.recognised(data, seen.marks(data), seen.read_seen(self.folder.path))
+        frame = pd.DataFrame(self.target.to_columns(prediction) | {IN_TRAINING: known}, data.scans.index)
+        frame.attrs["notes"] = (
+            data.notes + self.caveats + ["The model was trained on simulated scans."] * self.simulated
+        )
         return frame
 
 
 def predict(model: Location, output: Location, *, module: str | None = None) -> pd.DataFrame:
-    """Apply the model in the folder `model` to the store in `output`."""
+    """Apply a saved model to a store. Return a row for each scan that passed QC, by `scan_id`.
+
+    Parameters
+    ----------
+    model, output
+        A model's folder, and a folder that holds a feature store.
+    module
+        The code of a model that is built on your own module.
+
+    Examples
+    --------
+    >>> predict("OUTPUT/models/age-ridge", "OTHER_OUTPUT")["predicted"]  # doctest: +SKIP
+    """
     return Model(model, module=module).predict(output)
+
+
+def holds_predictions(file: Path) -> bool:
+    """Whether `brainprep predict` wrote the file."""
+    try:
+        return IN_TRAINING in pq.read_schema(file).names
+    except (OSError, ValueError):
+        return False

@@ -28,7 +28,8 @@ class NetworkFit:
         self.weights: dict[str, np.ndarray] | None = None
         if source := study.inherited.init:
             folder = source.folder.run(source.run_for(run, self.experiment.split.n_folds))
-            self.preparation, self.weights = read_arrays(folder, MODEL)
+            preparation, self.weights = read_arrays(folder, MODEL)
+            self.preparation = preparation.without_covariates()
         else:
             self.preparation = Preparation.fit(study, self.train, network=True)
         self.read = self.preparation.reader(study.data)

@@ -50,6 +50,11 @@ def listed(value: Any) -> Any:
 Listed = BeforeValidator(listed)
 
 
+def _columns_or_none(value: Any) -> Any:
+    is_none = value is False or (isinstance(value, str) and value.lower() == "none")
+    return [] if is_none else listed(value)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
@@ -72,7 +77,10 @@ class Inputs(Section):
 
 
 class Split(Section):
-    """Who trains and who tests. `validation` is a share of those who do not test."""
+    """Who trains and who tests. `validation` is a share of those who do not test.
+
+    People with an equal value in a column of `group` stay together. By default those are the family columns.
+    """
 
     scheme: Literal["kfold", "holdout", "holdout-kfold", "leave-site-out", "column"] = "kfold"
     folds: int = Field(default=5, ge=2, le=1000)
@@ -80,6 +88,7 @@ class Split(Section):
     validation: float = Field(default=0.15, ge=0, lt=1)
     external_sites: Annotated[list[str], Listed] = []
     column: str | None = None
+    group: Annotated[list[str] | None, BeforeValidator(_columns_or_none)] = None
     train_sizes: Annotated[list[Annotated[int, Field(ge=6)]], Listed] = []
     unseen_by: Annotated[list[str], Listed] = []
     same_ids: bool = True

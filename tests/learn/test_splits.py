@@ -26,7 +26,7 @@ def test_nobody_is_on_two_sides_and_folds_test_everyone_once(seed, scheme, size)
     for fold in range(split.n_folds):
         roles = assign(cohort, np.ones(120, bool), split, Run(fold, 0, 0, size))
         fitting, testing = np.isin(roles, FITTING), np.isin(roles, TESTS)
-        assert not set(cohort.people[fitting]) & set(cohort.people[testing])
+        assert not set(cohort.groups[fitting]) & set(cohort.groups[testing])
         assert not set(cohort.sites[fitting]) & set(cohort.sites[roles == "external"])
         assert not size or abs(fitting.sum() - size) <= 10
         tested += testing

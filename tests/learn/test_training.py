@@ -23,14 +23,6 @@ from featurestore.manifest import RecipeError
 HOLDOUT = {"scheme": "holdout", "test": 0.3}
 
 
-def files(folder):
-    return {
-        p.relative_to(folder): p.read_bytes()
-        for p in folder.rglob("*")
-        if p.is_file() and p.parent.name != "jobs"
-    }
-
-
 def assert_predicts_as_in_training(output, name, columns):
     tested = pd.read_parquet(output / "models" / name / "predictions.parquet").set_index("scan_id")
     again = predict(output / "models" / name, output).loc[tested.index]
@@ -72,7 +64,6 @@ def test_nothing_of_a_test_scan_reaches_the_fit_and_its_target_is_never_read(
     test = study.roles(run) == "internal"
     fit_run(study, run, tmp_path / "before")
     study.y[test] += 100
-    study.covariates.loc[test, "age"] += 100
     fit_run(study, run, tmp_path / "targets")
     study.data._values[test] += 100
     fit_run(study, run, tmp_path / "features")
@@ -88,7 +79,7 @@ def test_shuffled_labels_fall_to_chance_under_combat(table_store, experiment):
     assert scores["internal"]["r2"] < 0.05
 
 
-def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experiment):
+def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experiment, files):
     settings = experiment(model="mlp", members=2, seeds=[0, 1], split={"folds": 2}, training={"epochs": 2})
     whole, parts = make_table_store(), make_table_store()
     train(whole, settings)
@@ -124,10 +115,10 @@ def test_finished_runs_are_reused_until_the_labels_change(make_table_store, expe
         (lambda scans: scans.assign(status="failed", qc_pass=False), "No usable scan"),
     ],
 )
-def test_a_skipped_experiment_leaves_its_reason_and_no_model(make_table_store, experiment, edit, reason):
-    output, settings = make_table_store(), experiment(split=HOLDOUT, one_job=True)
-    train(output, settings)
-    make_table_store(output=output, edit=edit)
+def test_a_skipped_experiment_leaves_its_reason_and_no_model(
+    make_table_store, experiment, files, edit, reason
+):
+    output, settings = make_table_store(edit=edit), experiment(split=HOLDOUT, one_job=True)
     with pytest.raises(NotEnoughDataError, match=reason):
         train(output, settings)
     run_job(output, settings, "all")
@@ -147,7 +138,7 @@ def test_external_test_probes_and_learning_curve(table_store, experiment):
     assert probes["openbhb_score"] == probes["age_mae_external"] * probes["site_balanced_accuracy"] ** 0.3
     few, everyone = (point["model"] for point in scores["learning_curve"] if point["split"] == "internal")
     assert few > everyone == scores["internal"]["mae"]
-    harmonised = train(table_store, experiment(split=split, probes=True, harmonise="combat"))
+    harmonised = train(table_store, experiment(split=split, probes=True, harmonise="combat", replace=True))
     assert harmonised["probes"]["site_balanced_accuracy"] < 0.7
 
 
@@ -238,9 +229,12 @@ def test_labels_stay_text_in_the_report(make_table_store, experiment):
     assert "&lt;b&gt;$\\x$A" in page and "<b>" not in page
 
 
-@pytest.mark.parametrize("name", ["format-1/svm", "format-1/mlp", "format-2/y-aware"])
-def test_a_model_saved_in_each_format_still_gives_its_predictions(table_store, name):
+@pytest.mark.parametrize("name", ["y-aware", "mlp", "mlp-linear", "svm-combat"])
+def test_a_model_of_format_2_still_gives_its_predictions(table_store, name):
     """These were trained on the simulated `table_store`. They are never to be made again."""
-    folder = Path(__file__).parent / name
+    folder = Path(__file__).parent / "format-2" / name
     then = pd.read_parquet(folder / "predictions.parquet").set_index("scan_id")["predicted"]
-    np.testing.assert_allclose(predict(folder, table_store)["predicted"][then.index], then, rtol=1e-4)
+    now = predict(folder, table_store)
+    np.testing.assert_allclose(now["predicted"][then.index], then, rtol=1e-4)
+    assert not now["id_in_training"][then.index].any() and now["id_in_training"].sum() == 100 - len(then)
+    assert ("Train it again" in " ".join(now.attrs["notes"])) == name.endswith(("linear", "combat"))

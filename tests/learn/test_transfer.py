@@ -145,9 +145,9 @@ def test_an_encoder_refuses_other_columns_inputs_or_networks(healthy, tmp_path):
         starting_from("prer", healthy)
 
 
-@pytest.mark.parametrize("name", ["format-1/mlp", "format-2/y-aware"])
-def test_a_model_of_each_format_can_start_another(table_store, name):
-    source = Path(__file__).parent / name
+@pytest.mark.parametrize("name", ["mlp-linear", "y-aware"])
+def test_a_model_of_format_2_can_start_another(table_store, name):
+    source = Path(__file__).parent / "format-2" / name
     study = Study(table_store, starting_from(source, table_store))
     assert set(people_tested(study)) == people(source, "internal")
 

@@ -35,9 +35,10 @@ def explain(study: Study, folder: ModelFolder) -> Explanation:
             : math.ceil(settings.scans / len(runs))
         ]
         reference = rng.permutation(np.flatnonzero(roles == "train"))[:_REFERENCE_SCANS]
+        place = folder.place(run, study.fingerprint)
         for kind, prefix in ((MODEL, ""), (LINEAR, "linear_")):
-            if (folder.run(run) / f"{kind}.npz").exists():
-                fitted = Fitted.load(folder.run(run), kind, study.experiment, study.target)
+            if (place / f"{kind}.npz").exists():
+                fitted = Fitted.load(place, kind, study.experiment, study.target)
                 maps.append(importance(study, fitted, regions, tests, reference).add_prefix(prefix))
     table = pd.concat(maps).groupby(level="region", sort=False).mean()
     return Explanation(table / table.sum(), regions.picture)

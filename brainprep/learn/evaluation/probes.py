@@ -40,7 +40,7 @@ def probe(study: Study, features: Reader, roles: np.ndarray, folder: Path) -> di
         )
 
     age = study.data.scans["age"].to_numpy(float)
-    if len(set(study.people[fitting & np.isfinite(age)])) >= FEWEST_TO_FIT:
+    if len(set(study.groups[fitting & np.isfinite(age)])) >= FEWEST_TO_FIT:
         predict = fitted(
             "ridge", age, np.isfinite(age), 0, lambda y, scores: np.mean((y - scores[:, 0]) ** 2)
         )

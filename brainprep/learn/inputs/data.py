@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import pandas as pd
 
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import Experiment
+from brainprep.learn.inputs.labels import as_labels
+from brainprep.learn.inputs.people import families, joined, named_people
 from brainprep.learn.inputs.resample import Resampler
 from featurestore import Store
 from featurestore.errors import UsageError, suggest
@@ -24,6 +27,8 @@ Reader = Callable[[np.ndarray], np.ndarray]
 BATCH_VALUES = 2**24
 CACHE_VALUES = 2**28
 MLP_VERTICES = 10242  # all 163,842 would give the first layer 250 million weights
+_FEWEST_TELLING_VALUES = 3  # rows with fewer distinct values can be equal by chance
+_MOST_IDS_OF_A_FILE = 4  # an input that more people share is a cohort's table
 
 
 def batches(rows: np.ndarray, width: int, values: int = BATCH_VALUES) -> Iterator[np.ndarray]:
@@ -33,12 +38,18 @@ def batches(rows: np.ndarray, width: int, values: int = BATCH_VALUES) -> Iterato
 
 
 class Data:
-    """The scans that passed QC for an experiment's features, and a reader of their flattened inputs."""
+    """The scans that passed QC for an experiment's features, and a reader of their flattened inputs.
 
-    def __init__(self, output: Location, experiment: Experiment) -> None:
+    With `everything`, they are all scans of the store.
+    """
+
+    def __init__(self, output: Location, experiment: Experiment, *, everything: bool = False) -> None:
         self.experiment = experiment
         self.notes: list[str] = []
-        self.store = self._usable(_open(output, experiment.features))
+        store = _open(output, experiment.features)
+        volumes = any(name == "vbm" or store.feature(name).volume_columns for name in experiment.features)
+        self.scaled_by_tiv = volumes and experiment.inputs.tiv == "scaled" and not everything
+        self.store = store.everything() if everything else self._usable(store)
         self.scans = self.store.scans
         self.feature = self.store.feature(experiment.features[0])
         self.grid: Grid | None = None
@@ -69,30 +80,51 @@ class Data:
             features = ", ".join(self.experiment.features)
             raise NotEnoughDataError(f"No usable scan has {features}.", " ".join(self.notes))
 
+    @cached_property
     def checksums(self) -> list[np.ndarray]:
         """Of each scan's stored values and of its input file, by which it is known under another name.
 
-        An input that several people share, such as an imported table, says nothing of who they are.
+        They are "" where they say nothing of who a scan is of.
         """
-        index = self.store.provenance(self.feature.name)
-        inputs = index["input_sha256"]
-        shared = pd.Series(self.people, index.index).groupby(inputs).transform("nunique") > 1
-        values = index["sha256"].to_numpy()
-        if self.feature.kind == "table":
-            rows = np.ascontiguousarray(self.store.table(self.feature.name, tiv="raw"), np.float32)
-            values = np.array([hashlib.sha256(row.data).hexdigest() for row in rows])
-        return [values, inputs.mask(shared).to_numpy()]
+        found = []
+        for name in self.experiment.features:
+            index = self.store.provenance(name)
+            inputs = np.asarray(index["input_sha256"].fillna(""), str)
+            ids = pd.Series(named_people(self.scans)).groupby(inputs).transform("nunique")
+            values = np.asarray(index["sha256"].fillna(""), str)
+            if self.feature.kind == "table":
+                rows = np.ascontiguousarray(self.store.table(name, tiv="raw"), np.float32)
+                values = np.array([_row_checksum(row) for row in rows], str)
+            found += [values, np.where(ids > _MOST_IDS_OF_A_FILE, "", inputs)]
+        return found
 
     def column(self, name: str) -> pd.Series | None:
         """A column of the scans table in any letter case, or None if it holds nothing."""
         matches = [name] if name in self.scans else [c for c in self.scans if c.lower() == name.lower()]
         return self.scans[matches[0]] if matches and self.scans[matches[0]].notna().any() else None
 
-    @property
+    @cached_property
     def people(self) -> np.ndarray:
-        """Who each scan is of."""
-        named = self.scans["person"].fillna(self.scans["participant_id"])
-        return np.asarray(named.fillna(self.scans.index.to_series()), str)
+        """Who each scan is of. Identical scans are of one person, whatever their ids."""
+        return joined(named_people(self.scans), self.checksums)
+
+    @cached_property
+    def families(self) -> pd.DataFrame:
+        """For every scan of the store, a column for each kind of family, with "" where it has none."""
+        table, notes = families(self.store.everything().scans, self.experiment.split.group)
+        self.notes += notes
+        return table
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each scan, the first person of those who must stay on one side of a split.
+
+        A scan that is not used here still says whose relative its person is.
+        """
+        everyone = self.store.everything().scans
+        people = pd.Series(self.people, self.scans.index).reindex(everyone.index).fillna("")
+        links = [np.asarray(column, str) for column in (people, *(c for _, c in self.families.items()))]
+        return joined(named_people(everyone), links)[everyone.index.get_indexer(self.scans.index)]
 
     @property
     def sites(self) -> np.ndarray:
@@ -127,12 +159,8 @@ class Data:
         return digest.hexdigest()
 
     def _usable(self, store: Store) -> Store:
-        volumes = any(
-            name == "vbm" or store.feature(name).volume_columns for name in self.experiment.features
-        )
-        self._by_tiv = volumes and self.experiment.inputs.tiv == "scaled"
         known = np.isfinite(scale_factors(store.scans["tiv"]))
-        if not self._by_tiv or known.all():
+        if not self.scaled_by_tiv or known.all():
             return store
         self.notes.append(f"{(~known).sum()} scan(s) have no TIV and are left out; `tiv: raw` keeps them.")
         return store.select(ids=store.scans.index[known])
@@ -141,7 +169,7 @@ class Data:
         names = self.experiment.features
         if any(self.store.feature(name).kind != "table" for name in names):
             raise UsageError("Only tables can be joined; an array must be the only feature.")
-        tables = [self.store.table(name, tiv="proportion" if self._by_tiv else "raw") for name in names]
+        tables = [self.store.table(name, tiv="proportion" if self.scaled_by_tiv else "raw") for name in names]
         table = pd.concat(tables, axis=1)
         self.columns = table.columns.tolist()
         self._values = np.ascontiguousarray(table.where(np.isfinite(table)), np.float32)
@@ -150,7 +178,7 @@ class Data:
     def _open_arrays(self) -> None:
         inputs, feature = self.experiment.inputs, self.feature
         self._array = self.store.array(feature.name)
-        self._factors = scale_factors(self.scans["tiv"]) if self._by_tiv else np.ones(len(self.scans))
+        self._factors = scale_factors(self.scans["tiv"]) if self.scaled_by_tiv else np.ones(len(self.scans))
         if self.experiment.is_volume:
             self._resampler = Resampler(feature.grid, inputs.voxel_mm, inputs.smooth_mm)
             self._zscore = feature.name == "quasiraw" if inputs.zscore is None else inputs.zscore
@@ -182,9 +210,9 @@ class Data:
         return self._resampler(volume).ravel()
 
 
-def as_labels(column: pd.Series) -> np.ndarray:
-    """A column as text, in which 1, 1.0 and "1" are one label and a missing value is ""."""
-    return np.asarray(column.convert_dtypes().astype("string").str.strip().fillna(""), str)
+def _row_checksum(row: np.ndarray) -> str:
+    is_telling = len(np.unique(row[np.isfinite(row)])) >= _FEWEST_TELLING_VALUES
+    return hashlib.sha256(row.data).hexdigest() if is_telling else ""
 
 
 def _open(output: Location, features: list[str]) -> Store:

@@ -2,6 +2,7 @@
 
 Both fit  value = level[site] + covariates . slopes + spread[site] x noise  on training rows. The covariates
 keep biology out of the site terms, but are never read again: a row is transformed from its site alone.
+Their site means thereby stay in the features, so `Study.covariates` decides which are safe to keep.
 """
 
 from typing import NamedTuple
@@ -33,6 +34,11 @@ class SiteEffects(NamedTuple):
             rows, centre = sites == self.sites[site], self.centre[site]
             values[rows] = (values[rows] - self.shift[site] - centre) / self.spread[site] + centre
 
+    def without_covariates(self) -> "SiteEffects":
+        """The effects that bring every site to one centre."""
+        common = np.broadcast_to(self.centre.mean(0), self.centre.shape)
+        return self._replace(shift=self.shift + self.centre - common, centre=common.copy())
+
 
 def fit_site_effects(
     read: Reader, rows: np.ndarray, sites: np.ndarray, covariates: pd.DataFrame, *, combat: bool
@@ -40,10 +46,9 @@ def fit_site_effects(
     """Two passes over `rows`. `sites` and `covariates` cover the cohort; incomplete rows are left out."""
     rows = rows[(sites[rows] != "") & covariates.iloc[rows].notna().all(axis=1).to_numpy()]
     if len(set(sites[rows])) < 2:
+        having = "" if covariates.columns.empty else f" that have {', '.join(covariates.columns)}"
         raise UsageError(
-            "Harmonising needs training scans from two or more sites that have every covariate "
-            f"({', '.join(covariates.columns) or 'none'}).",
-            "Name other `covariates`, or leave `harmonise` out.",
+            f"Harmonising needs training scans from two or more sites{having}.", "Leave `harmonise` out."
         )
     names, site, counts = np.unique(sites[rows], return_inverse=True, return_counts=True)
     member = np.eye(len(names))[site]

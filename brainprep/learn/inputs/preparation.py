@@ -45,7 +45,7 @@ class Preparation:
         if experiment.harmonise:
             combat = experiment.harmonise == "combat"
             effects = fit_site_effects(
-                fitted.reader(data), rows, study.sites, study.covariates, combat=combat
+                fitted.reader(data), rows, study.sites, study.covariates(rows), combat=combat
             )
             fitted = replace(fitted, effects=effects)
             before = sd
@@ -77,6 +77,10 @@ class Preparation:
             values[:] = 0
         values[:, self.columns] = chosen
         return values
+
+    def without_covariates(self) -> Self:
+        """For reuse with another label, which the covariates' site means could give away."""
+        return replace(self, effects=self.effects.without_covariates()) if self.effects else self
 
     def reader(self, data: Data) -> Reader:
         sites = data.sites

@@ -1,4 +1,4 @@
-"""Who trains and who tests. The unit of every split is the person, never the scan."""
+"""Who trains and who tests. The unit of every split is the person or the family, never the scan."""
 
 from typing import NamedTuple
 
@@ -23,16 +23,16 @@ _SPELLINGS = {name: role for role, names in _ROLE_NAMES.items() for name in name
 
 
 class Population(NamedTuple):
-    """For each scan: its person, its site, and a row of the strata (age band, sex, ...) that it is in."""
+    """For each scan: its group (a person or a family), its site, and a row of its strata (age band, ...)."""
 
-    people: np.ndarray
+    groups: np.ndarray
     sites: np.ndarray
     strata: np.ndarray
 
     def divide(self, rows: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
-        """For each of `rows`, the position in `shares` of the part that its person goes to."""
-        _, first, person = np.unique(self.people[rows], return_index=True, return_inverse=True)
-        return np.asarray(stratify(self.strata[rows[first]], shares, seed)[person])
+        """For each of `rows`, the position in `shares` of the part that its group goes to."""
+        _, first, group = np.unique(self.groups[rows], return_index=True, return_inverse=True)
+        return np.asarray(stratify(self.strata[rows[first]], shares, seed)[group])
 
     def folds(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         return self.divide(rows, [1 / count] * count, seed)
@@ -102,8 +102,8 @@ def assign(
 def add_unlabelled(
     roles: np.ndarray, unlabelled: np.ndarray, population: Population, split: Split, given: np.ndarray | None
 ) -> None:
-    """Let scans without a label pre-train, unless their person, or their site, is held out."""
-    people, sites = population.people, population.sites
+    """Let scans without a label pre-train, unless their group, or their site, is held out."""
+    people, sites = population.groups, population.sites
     held = np.isin(people, people[np.isin(roles, (*TESTS, "validation"))])
     if len(external := sites[roles == "external"]):
         held |= np.isin(people, people[np.isin(sites, [*external, *split.external_sites])]) | (sites == "")
@@ -114,14 +114,15 @@ def add_unlabelled(
 
 
 def refuse_leakage(roles: np.ndarray, population: Population) -> None:
-    """One person has one role, and no site of the external test is fitted on."""
-    used = pd.DataFrame({"person": population.people, "role": roles})[roles != "unused"].drop_duplicates()
+    """One group has one role, and no site of the external test is fitted on."""
+    used = pd.DataFrame({"person": population.groups, "role": roles})[roles != "unused"].drop_duplicates()
     if len(torn := used[used["person"].duplicated(keep=False)]):
         person = torn["person"].iloc[0]
         sides = " and ".join(torn["role"][torn["person"] == person])
         raise LeakageError(
-            f"{torn['person'].nunique()} person(s) have two roles in the split, such as {person} ({sides}).",
-            "Give all scans of a person the same role.",
+            f"{torn['person'].nunique()} people or families have two roles in the split, such as that of "
+            f"{person} ({sides}).",
+            "Give one role to all scans of a person, to identical scans, and to the members of a family.",
         )
     fitted = population.sites[np.isin(roles, FITTING)]
     if shared := sorted({*fitted.tolist()} & {*population.sites[roles == "external"].tolist()} - {""}):
@@ -157,7 +158,7 @@ def _hold_out_sites(roles: np.ndarray, population: Population, split: Split, fol
     if held:
         roles[(roles == "train") & np.isin(population.sites, held)] = "external"
         # A person who travelled between sites must not train, nor may a scan that could be from a held site.
-        doubtful = np.isin(population.people, population.people[roles == "external"]) | (
+        doubtful = np.isin(population.groups, population.groups[roles == "external"]) | (
             population.sites == ""
         )
         roles[(roles == "train") & doubtful] = "unused"
@@ -185,8 +186,8 @@ def _hold_out_people(
         return
     test = rows[population.divide(rows, [split.test, 1 - split.test], split.seed) == 0]
     if not unseen[test].all():
-        wanted, test = len(set(population.people[test])), rows[unseen[rows]]
-        if (available := len(set(population.people[test]))) > wanted:
+        wanted, test = len(set(population.groups[test])), rows[unseen[rows]]
+        if (available := len(set(population.groups[test]))) > wanted:
             shares = [wanted / available, 1 - wanted / available]
             test = test[population.divide(test, shares, split.seed) == 0]
     roles[test] = "internal"

@@ -7,22 +7,22 @@ import numpy as np
 import pandas as pd
 
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
-from brainprep.learn.experiment import Experiment, Run
+from brainprep.learn.experiment import BESIDE_THE_FIT, Experiment, Run
 from brainprep.learn.inputs import splits
-from brainprep.learn.inputs.data import Data, as_labels
+from brainprep.learn.inputs.confounding import site_predicts
+from brainprep.learn.inputs.data import Data
+from brainprep.learn.inputs.labels import as_labels
+from brainprep.learn.inputs.people import named_people
 from brainprep.learn.inputs.target import Target
 from brainprep.learn.transfer.inheritance import Inheritance
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, canonical
 
 ALGORITHM_VERSION = 2  # raise it when the same experiment would give other numbers, so that runs are redone
-USUAL_COVARIATES = ("age", "sex", "diagnosis")
+HARMONISATION_VERSION = 2  # the same, for harmonised models alone
 FEWEST_IN_CLASS = 4
 FEWEST_TO_FIT = 4
 _OTHER_PEOPLE = "If the ids here are other people's, give --other-people or `split: {same_ids: false}`."
-# Settings that leave any one run as it is: changing them reuses the finished runs.
-# What counts of `init` is the checksum of its weights.
-_BESIDE_THE_FIT = {"name", "init", "resources", "explain", "one_job", "seeds", "members", "min_people"}
 
 
 class Study:
@@ -34,7 +34,7 @@ class Study:
     def __init__(self, output: Location, experiment: Experiment) -> None:
         self.experiment = experiment
         self.data = data = Data(output, experiment)
-        self.people, self.sites = data.people, data.sites
+        self.people, self.groups, self.sites = data.people, data.groups, data.sites
         self.inherited = Inheritance(output, data)
         data.require_scans()
         self.chosen = self._chosen()
@@ -49,9 +49,12 @@ class Study:
             self.y[self.labelled] = np.random.default_rng(experiment.split.seed).permutation(
                 self.y[self.labelled]
             )
+        for name in (*(experiment.split.group or ()), *(experiment.covariates or ())):
+            self.require(name)
         if experiment.harmonise:
             self.require(experiment.site_column)
-        self.population = splits.Population(self.people, self.sites, self._strata())
+        self.population = splits.Population(self.groups, self.sites, self._strata())
+        self._note_who_stays_together()
         self._note_what_was_seen()
 
     def require(self, name: str) -> pd.Series:
@@ -73,13 +76,26 @@ class Study:
         """The target's values or class names, and NaN for a scan that has none."""
         return np.asarray(pd.Series(self.target.decode(np.nan_to_num(self.y))).where(self.labelled))
 
-    @cached_property
-    def covariates(self) -> pd.DataFrame:
-        """What harmonisation keeps: by default age, sex, diagnosis and the target, where they exist."""
-        names = self.experiment.covariates
-        for name in names or ():
-            self.require(name)
-        names = [*USUAL_COVARIATES, self.target.name] if names is None else names
+    def site_predicts_target(self, rows: np.ndarray) -> bool:
+        return site_predicts(
+            self.y[rows], self.sites[rows], self.groups[rows], classes=bool(self.target.classes)
+        )
+
+    def covariates(self, rows: np.ndarray) -> pd.DataFrame:
+        """Those of the experiment's covariates that a harmonisation fitted on `rows` may keep.
+
+        Keeping a covariate writes each site's mean of it into that site's rows, test rows too, and even into
+        noise. So a label is never kept, and nothing is where the site predicts a label. Age is the probes'.
+        """
+        labels, is_confounded = {self.target.name.lower()}, self.site_predicts_target(rows)
+        if self.experiment.probes:
+            age = self.data.scans["age"].to_numpy(float)
+            labels.add("age")
+            is_confounded |= site_predicts(age[rows], self.sites[rows], self.groups[rows], classes=False)
+        names = [] if is_confounded else self.experiment.covariates or []
+        return self._variables([name for name in names if name.lower() not in labels])
+
+    def _variables(self, names: list[str]) -> pd.DataFrame:
         columns = {name.lower(): self.variable(name) for name in names}
         return pd.DataFrame({k: v for k, v in columns.items() if v is not None}, self.data.scans.index)
 
@@ -106,15 +122,20 @@ class Study:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever a run's result could."""
-        settings = self.experiment.model_dump(mode="json", exclude=_BESIDE_THE_FIT)
+        """Changes whenever a run's result could. What counts of `init` is the checksum of its weights."""
+        settings = self.experiment.model_dump(mode="json", exclude={*BESIDE_THE_FIT, "init"})
+        del settings["split"]["group"]  # what counts is the groups that it makes
         names = ["age", "sex", self.experiment.split.column or "age", *self.experiment.only]
         if objective := self.experiment.objective:
             names += [*objective.auxiliary, objective.bias or "age"]
         read = [column.to_csv() for name in names if (column := self.data.column(name)) is not None]
-        cohort = [self.people.tolist(), self.sites.tolist(), self.target.classes, self.covariates.to_csv()]
+        given = self.experiment.covariates
+        variables = self._variables(["age", "sex", "diagnosis", self.target.name] if given is None else given)
+        cohort = [self.groups.tolist(), self.sites.tolist(), self.target.classes, variables.to_csv()]
         parts = [ALGORITHM_VERSION, settings, self.data.digest, read, cohort, self._own_module()]
         parts += self.inherited.fingerprint()
+        if self.experiment.harmonise or self.inherited.is_harmonised:
+            parts.append(HARMONISATION_VERSION)
         return hashlib.sha256(canonical(parts).encode() + self.y.tobytes()).hexdigest()
 
     def _own_module(self) -> str:
@@ -133,7 +154,7 @@ class Study:
                 if not np.isin(roles, splits.TESTS).any():
                     break
                 training = (roles == "train") & (self.labelled | ~self.labelled.any())
-                if len(set(self.people[training])) < FEWEST_TO_FIT or np.ptp(self.y[training]) == 0:
+                if len(set(self.groups[training])) < FEWEST_TO_FIT or np.ptp(self.y[training]) == 0:
                     raise NotEnoughDataError(
                         f"Fold {fold} leaves too few people, or one label only, to train on."
                     )
@@ -166,6 +187,11 @@ class Study:
         column = self.require(experiment.target).where(self.chosen)
         if experiment.target.lower() in map(str.lower, self.data.columns):
             raise LeakageError(f"The target '{experiment.target}' is also a column of the features.")
+        if experiment.target.lower() == "tiv" and self.data.scaled_by_tiv:
+            raise LeakageError(
+                "The features are scaled by TIV, which writes the target into them.",
+                "Set `inputs: {tiv: raw}`.",
+            )
         self.target = Target.of(column, experiment)
         if experiment.training.select != "loss" and not self.target.classes:
             raise UsageError(
@@ -183,6 +209,18 @@ class Study:
         self.data.notes.append(f"The encoder has no probe. {reason}")
         self.target, self.y = Target(self.experiment.target), np.full(len(self.people), np.nan)
         self.labelled = np.zeros(len(self.people), bool)
+
+    def _note_who_stays_together(self) -> None:
+        if copies := len(set(named_people(self.data.scans))) - len(set(self.people)):
+            self.data.notes.append(
+                f"{copies} id(s) have a scan identical to another id's, and count as that person."
+            )
+        sizes = pd.Series(self.people).groupby(self.groups).nunique()
+        if len(related := sizes[sizes > 1]):
+            self.data.notes.append(
+                f"{related.sum()} people are in {len(related)} families or groups, each of which stays "
+                "on one side of every split."
+            )
 
     def _note_what_was_seen(self) -> None:
         inherited, notes = self.inherited, self.data.notes

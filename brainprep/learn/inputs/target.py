@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from brainprep.learn.experiment import Experiment
-from brainprep.learn.inputs.data import as_labels
+from brainprep.learn.inputs.labels import as_labels
 from featurestore.errors import UsageError
 
 MOST_CLASSES = 500
@@ -70,6 +70,15 @@ class Target:
         return np.tile(
             np.bincount(training.astype(int), minlength=len(self.classes)) / len(training), (count, 1)
         )
+
+    def knowing_the_site(
+        self, training: np.ndarray, training_sites: np.ndarray, sites: np.ndarray
+    ) -> np.ndarray:
+        """The same from the training scans of each scan's own site, where there are any."""
+        prediction = self.ignoring_the_image(training, len(sites))
+        for site in set(sites) & set(training_sites) - {""}:
+            prediction[sites == site] = self.ignoring_the_image(training[training_sites == site], 1)
+        return prediction
 
     def mix(self, predictions: list[np.ndarray]) -> np.ndarray:
         """The equal mixture of several predictions. Its variance adds their disagreement to their own."""

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 from torch import Tensor, nn
 
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.inputs.data import as_labels
+from brainprep.learn.inputs.labels import as_labels
 from brainprep.learn.inputs.study import Study
 from brainprep.learn.networks.encoders import classifier
 from brainprep.learn.networks.supervised import Network, augmenter, misfit

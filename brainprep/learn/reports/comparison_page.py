@@ -1,5 +1,6 @@
 """A comparison as a folder: its table, its figure, and a page that holds both."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import matplotlib
@@ -11,21 +12,49 @@ from brainprep.learn.evaluation.comparison import PROBES, Comparison
 from brainprep.learn.layout import REPORT
 from brainprep.learn.reports import model_page
 from brainprep.learn.reports.figures import COLOURS
+from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 
+_TABLE, _FIGURE = "table.csv", "figure.png"
 _PANELS_IN_A_ROW = 3
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
+def compared_models(folder: Path) -> set[str]:
+    """The names of the models in the comparison that `folder` holds; none if it holds no comparison."""
+    try:
+        table = pd.read_csv(folder / _TABLE, dtype="str")
+    except (OSError, ValueError):
+        return set()
+    is_ours = {"target", "test", "name", "metric", "less_best_low"} <= set(table)
+    return set(table["name"].str.replace(r" \(\d+\)$", "", regex=True)) if is_ours else set()
+
+
+def require_own(folder: Path) -> None:
+    """Refuse to write anywhere but into a new or empty folder, or over an earlier comparison."""
+    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
+        raise UsageError(f"{folder} is a file, or lies in one.", "Give --to a folder.")
+    if folder.is_dir() and any(folder.glob("[!.]*")) and not compared_models(folder):
+        raise UsageError(f"{folder} holds something other than a comparison.", "Give --to a new folder.")
+
+
+def remove(folder: Path) -> None:
+    for name in (REPORT, _FIGURE, _TABLE):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):  # the user has added files
+        folder.rmdir()
+
+
 def write(comparison: Comparison, folder: Path) -> None:
+    require_own(folder)
     table = comparison.scores
     if len(comparison.probes):
         table = table.merge(comparison.probes, "left", on="name")
         table = pd.concat([table, comparison.probes[~comparison.probes["name"].isin(table["name"])]])
-    write_text(folder / "table.csv", table.map(_inert).convert_dtypes().to_csv(index=False))
+    write_text(folder / _TABLE, table.map(_inert).convert_dtypes().to_csv(index=False))
     with matplotlib.rc_context(model_page.STYLE):
         figure = draw(comparison)
-        with atomic(folder / "figure.png") as partial:
+        with atomic(folder / _FIGURE) as partial:
             figure.savefig(partial, dpi=150, metadata={"Software": None})
         picture = model_page.encoded(figure)
     page = model_page.page(

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -16,7 +17,9 @@ from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.explain import Explanation
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.inputs.target import Target
+from brainprep.learn.layout import REPORT
 from brainprep.learn.reports import figures
+from featurestore.files import write_text
 
 TOP_REGIONS = 15
 Plot = tuple[str, Callable[[Axes], None]]
@@ -51,7 +54,7 @@ STYLE: Any = {
 class Evidence(NamedTuple):
     target: Target
     predictions: pd.DataFrame | None
-    embedding: pd.DataFrame
+    embedding: pd.DataFrame | None
     histories: list[list[dict[str, float]]]
     explanation: Explanation | None
 
@@ -75,8 +78,8 @@ def _span(low: float | None, high: float | None) -> str:
     return "" if pd.isna(low) else f"{_figure(low)} to {_figure(high)}"
 
 
-def render(summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> str:
-    """The page for the content of `metrics.json`. A skipped experiment has no evidence."""
+def write(folder: Path, summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> None:
+    """Write the page for the content of `metrics.json`. A skipped experiment has no evidence."""
     content: dict[str, Any] = {}
     if evidence:
         with matplotlib.rc_context(STYLE):
@@ -88,7 +91,9 @@ def render(summary: dict[str, Any], evidence: Evidence | None = None, config: st
             }
         if evidence.explanation:
             content["regions"] = evidence.explanation.table.nlargest(TOP_REGIONS, "occlusion")
-    return page("report.html", name=summary["name"], summary=summary, config=config, **content)
+    write_text(
+        folder / REPORT, page("report.html", name=summary["name"], summary=summary, config=config, **content)
+    )
 
 
 def _prediction_plots(target: Target, frame: pd.DataFrame) -> Iterator[Plot]:
@@ -120,7 +125,7 @@ def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[Plot]:
             partial(figures.learning_curve, key=metrics.headline(target), points=summary["learning_curve"]),
         )
     for column, label in {"true": target.name, "site": "site"}.items():
-        if evidence.embedding[column].nunique() > 1:
+        if evidence.embedding is not None and evidence.embedding[column].nunique() > 1:
             draw = partial(figures.embedding, frame=evidence.embedding, column=column, label=label)
             yield f"Embedding of the first run (training scans included), by {label}", draw
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from brainprep.learn.evaluation.scores import COMPARATORS
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.layout import REPORT
 
@@ -19,9 +20,7 @@ def scores(metrics: dict[str, Any]) -> pd.DataFrame:
     for test in filter(metrics.__contains__, TESTS):
         low, high = metrics[test]["intervals"][key]
         about = {"name": metrics["name"], "test": test, "n": metrics[test]["n"], "metric": key}
-        others = {
-            kind: metrics[kind][test][key] for kind in ("random", "linear", "baseline") if kind in metrics
-        }
+        others = {kind: metrics[kind][test][key] for kind in COMPARATORS if kind in metrics}
         rows.append(about | {"model": metrics[test][key], "low": low, "high": high} | others)
     return pd.DataFrame(rows)
 

@@ -21,6 +21,7 @@ def features_of(source: Source, run: Run, data: Data, module: str | None = None)
     source.check_input(data)
     model = Model(source.folder.path, module=module)
     fitted = Fitted.load(model.folder.run(run), MODEL, model.experiment, model.target)
+    fitted = replace(fitted, preparation=fitted.preparation.without_covariates())
     return fitted.embed(data, np.arange(len(data.scans)))
 
 
@@ -31,10 +32,27 @@ def embed(
     *,
     module: str | None = None,
     same_ids: bool = True,
+    overwrite: bool = False,
 ) -> Feature:
     """Write the features of the model's first run to the store as a table, named after the model by default.
 
-    It replaces an earlier embedding of that name, and never a feature of another kind.
+    Parameters
+    ----------
+    model, output
+        A network's folder, and a folder that holds a feature store.
+    feature
+        The table's name. It replaces an embedding by the same weights, and never a feature of another kind.
+    module
+        The code of a model that is built on your own module.
+    same_ids
+        Whether an id of the model's store is the same person here.
+    overwrite
+        Also replace an embedding by other weights.
+
+    Examples
+    --------
+    >>> embed("OUTPUT/models/encoder", "OTHER_OUTPUT").name  # doctest: +SKIP
+    'embedding_encoder'
     """
     source = Source(output, str(Model(model, module=module).folder.path.absolute()))
     source.require_encoder()
@@ -42,8 +60,14 @@ def embed(
     data.require_scans()
     name = feature or "embedding_" + re.sub(r"[^a-z0-9]", "_", source.experiment.name.lower())[:54]
     Feature.table(name, [name])  # a name that the store refuses is better found before the work
-    if name in data.store.features and data.store.recipe(name).get("engine") != EMBEDDING_ENGINE:
-        raise UsageError(f"The store's '{name}' is not an embedding.", "Choose another name with --feature.")
+    if name in data.store.features:
+        earlier, rename = data.store.recipe(name), "Choose another name with --feature"
+        if earlier.get("engine") != EMBEDDING_ENGINE:
+            raise UsageError(f"The store's '{name}' is not an embedding.", f"{rename}.")
+        if earlier["weights_sha256"] != source.checksum and not overwrite:
+            raise UsageError(
+                f"The store's '{name}' came from other weights.", f"{rename}, or give --replace."
+            )
     values = features_of(source, run, data, module)
     columns = [f"{name}_{place}" for place in range(values.shape[1])]
     table = replace(Feature.table(name, columns, dtype="float32"), stream=data.feature.stream)

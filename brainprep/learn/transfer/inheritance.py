@@ -40,6 +40,11 @@ class Inheritance:
     def _encoders(self) -> list[Source]:
         return [source for source in (self.init, self.prior) if source]
 
+    @property
+    def is_harmonised(self) -> bool:
+        """Whether an encoder's saved preparation removes site effects."""
+        return any(source.is_harmonised for source in self._encoders)
+
     @cached_property
     def marks(self) -> pd.DataFrame:
         return seen.marks(self.data)
@@ -63,12 +68,12 @@ class Inheritance:
 
     def _seen_by_embeddings(self) -> np.ndarray:
         """`brainprep embed` marks the scans of the people whom its encoder saw."""
-        store, people = self.data.store, self.data.people
-        marked = np.zeros(len(people), bool)
+        store, groups = self.data.store, self.data.groups
+        marked = np.zeros(len(groups), bool)
         for name in self.experiment.features:
             if store.recipe(name).get("engine") == EMBEDDING_ENGINE:
                 marked |= [notes["seen"] for notes in store.provenance(name)["provenance"]]
-        return np.isin(people, people[marked])
+        return np.isin(groups, groups[marked])
 
     def handed_on(self, fold: int, fitted: np.ndarray) -> pd.DataFrame:
         """The marks of all that a fold has seen: its `fitted` scans, and those of its encoders."""

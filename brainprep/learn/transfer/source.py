@@ -1,6 +1,8 @@
 """A saved model as the starting point of another."""
 
+import copy
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +10,7 @@ import pandas as pd
 
 from brainprep.learn.declared import model_path
 from brainprep.learn.errors import NotEnoughDataError
-from brainprep.learn.experiment import Experiment, Run
+from brainprep.learn.experiment import Experiment, Run, without_paths
 from brainprep.learn.inputs.data import Data
 from brainprep.learn.layout import METRICS, ModelFolder, read_card, read_json
 from brainprep.learn.transfer.seen import read_seen
@@ -25,7 +27,9 @@ class Source:
         file = self.folder.path / METRICS
         self.metrics: dict[str, Any] = read_json(file) if file.exists() else {}
         if self.metrics.get("status") == "skipped":
-            raise NotEnoughDataError(f"It needs {reference}, which was skipped: {self.metrics['reason']}")
+            raise NotEnoughDataError(
+                f"It needs {self.folder.path.name}, which was skipped: {self.metrics['reason']}"
+            )
         self.card = read_card(self.folder.path)
         self.experiment = Experiment.model_validate(self.card["experiment"])
         self.runs = [Run(**run) for run in self.card["runs"]]
@@ -57,7 +61,14 @@ class Source:
     def record(self) -> dict[str, Any]:
         """What a model that is built on this one says of it: the recipes, and its own sources in turn."""
         kept = {key: self.card.get(key) for key in ("experiment", "features", "simulated", "init")}
-        return {"name": self.experiment.name, "weights_sha256": self.checksum} | kept
+        record = copy.deepcopy({"name": self.experiment.name, "weights_sha256": self.checksum} | kept)
+        for earlier in _with_ancestors(record):
+            earlier["experiment"] = without_paths(earlier["experiment"], self.folder.path.parent)
+        return record
+
+    @property
+    def is_harmonised(self) -> bool:
+        return any(card["experiment"]["harmonise"] for card in _with_ancestors(self.card))
 
     def require_encoder(self) -> None:
         name = self.experiment.name
@@ -95,3 +106,9 @@ class Source:
         if (own.model != experiment.model and not both_modules) or own.hidden != experiment.hidden:
             hidden = f" with `hidden: {own.hidden}`" if own.model == "mlp" else ""
             raise UsageError(f"The encoder of {own.name} is {own.model}{hidden}.", "Give that `model`.")
+
+
+def _with_ancestors(card: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    while card:
+        yield card
+        card = card.get("init")
