@@ -90,11 +90,11 @@ def _declared(output: Path, config: Path | None, options: dict[str, Any]) -> lis
 def _run(output: Path, experiments: list["Experiment"]) -> None:
     from brainprep.learn import jobs
     from brainprep.learn.layout import ModelFolder
-    from brainprep.learn.replacement import require_same_experiment
+    from brainprep.learn.replacement import require_room
     from brainprep.learn.reports.summary import summary
+    from featurestore.manifest import locate
 
-    for experiment in experiments:
-        require_same_experiment(ModelFolder.of(output, experiment.name), experiment)
+    require_room(locate(output).parent, experiments)
     _show_progress()
     for experiment in experiments:
         if metrics := jobs.train(output, experiment):

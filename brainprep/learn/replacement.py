@@ -1,14 +1,28 @@
 """When training may take the place of what a model's folder already holds."""
 
+from pathlib import Path
 from typing import Any
 
 from brainprep.learn.errors import ModelExistsError
-from brainprep.learn.experiment import Experiment
+from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment
 from brainprep.learn.layout import STARTED, ModelFolder, read_card, read_json
 from featurestore.errors import UsageError
 from featurestore.manifest import differences
 
 _HOW_TO_REPLACE = "Give another name to keep both, or replace it with --replace (`replace: true` in config)."
+
+
+def require_room(output: Path, experiments: list[Experiment]) -> None:
+    """Before anything starts, refuse the experiments whose names are taken.
+
+    A default model, which nobody asked for, stops nothing: it gives way to a user's model of its name.
+    """
+    for experiment in experiments:
+        try:
+            require_same_experiment(ModelFolder(output / "models" / experiment.name), experiment)
+        except ModelExistsError:
+            if experiment not in DEFAULT_EXPERIMENTS:
+                raise
 
 
 def require_same_experiment(folder: ModelFolder, experiment: Experiment) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from brainprep.config import parse_config
+from brainprep.learn.layout import ModelFolder
 from brainprep.pipeline.plan import Deployment, Plan
 from brainprep.pipeline.progress import show_progress
 from brainprep.pipeline.session import LOCAL, open_session
@@ -96,6 +97,8 @@ def summarise(plan: Plan) -> int:
         for experiment in plan.config.experiments:
             metrics = json.loads((plan.layout.model(experiment.name) / "metrics.json").read_bytes())
             print(f"Model {experiment.name}: {_outcome(metrics)}")
+            if (kept := ModelFolder(plan.layout.model(experiment.name)).kept).exists():
+                print(f"  That is the earlier model, not trained again. {kept.read_text(encoding='utf-8')}")
         print(f"Store:    {plan.layout.store}\nReport:   {plan.layout.reports / 'index.html'}")
     return SOME_FAILED if status.failures else 0
 

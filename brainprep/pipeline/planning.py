@@ -11,6 +11,7 @@ from brainprep.cohort.load import Cohort
 from brainprep.cohort.names import Scan
 from brainprep.containers.binds import real_folder
 from brainprep.learn.declared import lineage
+from brainprep.learn.replacement import require_room
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.history import History
 from brainprep.pipeline.identity import refuse_other_people
@@ -79,6 +80,7 @@ def make_plan(
     keys = {
         STORE: key_of(version("brainprep"), states, table, config.qc.model_dump_json(), ratings, simulated)
     }
+    require_room(config.output, config.experiments)
     for experiment in config.experiments:
         keys[model_step(experiment.name)] = key_of(*lineage(experiment, config.experiments, config.output))
     keys[REPORT] = key_of(keys[STORE], config.show_faces, *keys)

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +35,23 @@ def test_an_experiment_waits_for_its_encoder_and_is_redone_with_it(tmp_path, tem
     assert planned(study) == set()
     study.settings.write_text(SETTINGS % 0.2)
     assert planned(study) == {("pretrain", "first"), ("train", "second")}
+
+
+@pytest.mark.full
+def test_a_run_refuses_other_settings_and_says_when_it_keeps_a_model(tmp_path, templates, files):
+    study = Study(tmp_path)
+    study.add("a", 40)
+    shutil.copytree(Path(__file__).parent / "format-2/mlp", tmp_path / "mlp")
+    settings = (
+        "streams: vbm\nexperiments:\n- {name: mlp, features: regions, model: mlp, hidden: 8, "
+        "split: {scheme: holdout, test: 0.3}, training: {epochs: %d, precision: float32}}"
+    )
+    study.settings.write_text(settings % 5)
+    study.run()
+    shutil.copytree(tmp_path / "mlp", study.output / "models/mlp", dirs_exist_ok=True)
+    before = files(study.output / "models")
+    study.add("b", 50)
+    assert "the earlier model" in study.run()
+    study.settings.write_text(settings % 6)
+    assert "epochs: 5 -> 6" in study.run(status=2)
+    assert files(study.output / "models") == before
