@@ -1,6 +1,6 @@
 """Accuracy of supervised models: on real tables, on a processed IXI cohort, and on simulated volumes.
 
-python -m benchmarks.learn [impac] [shuffled] [simulated] [--ixi OUTPUT]
+python -m benchmarks.learn [impac] [harmonised] [shuffled] [simulated] [--ixi OUTPUT]
 
 OUTPUT is where `brainprep run` put the `ixi-2mm` cohort.
 """
@@ -38,10 +38,8 @@ def _impac(output: Path) -> None:
 
 
 def _on_table(output: Path, **settings: Any) -> dict[str, Any]:
-    return train(
-        output,
-        Experiment.model_validate({"name": "m", "features": "regions", "inputs": {"tiv": "raw"}} | settings),
-    )
+    shared = {"name": "m", "features": "regions", "inputs": {"tiv": "raw"}, "replace": True}
+    return train(output, Experiment.model_validate(shared | settings))
 
 
 def impac(card: Scorecard, output: Path) -> None:
@@ -63,17 +61,21 @@ def impac(card: Scorecard, output: Path) -> None:
             "<",
             4.30,
         )
-    raw = _on_table(output, probes=True, split={"folds": 3})
-    card.note("site balanced accuracy, not harmonised", raw["probes"]["site_balanced_accuracy"])
-    for method in ("linear", "combat"):
-        scores = _on_table(
-            output, probes=True, split={"folds": 3}, harmonise=method, covariates="age,sex,asd"
-        )
-        card.target(
-            f"site balanced accuracy, {method}", scores["probes"]["site_balanced_accuracy"], "<", 0.15
-        )
-        error, before = scores["internal"]["mae"], raw["internal"]["mae"]
-        card.target(f"age error, {method}: {error:.2f} over {before:.2f}", error / before, "<=", 1.10)
+
+
+def harmonised(card: Scorecard, output: Path) -> None:
+    """These sites differ in age, so removing their means also removes much of the age."""
+    _impac(output)
+    for method in (None, "linear", "combat"):
+        scores = _on_table(output, probes=True, split={"folds": 3}, harmonise=method)
+        name, accuracy = method or "not harmonised", scores["probes"]["site_balanced_accuracy"]
+        if method:
+            card.target(f"site balanced accuracy, {name}", accuracy, "<", 0.15)
+        else:
+            card.note(f"site balanced accuracy, {name}", accuracy)
+        card.note(f"age error, {name}", scores["internal"]["mae"])
+    for baseline in ("site_baseline", "baseline"):
+        card.note(f"age error, {baseline}", scores[baseline]["internal"]["mae"])
 
 
 def shuffled(card: Scorecard, output: Path) -> None:
@@ -128,7 +130,7 @@ def ixi(card: Scorecard, output: Path, source: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (impac, shuffled, simulated)}
+    parts = {part.__name__: part for part in (impac, harmonised, shuffled, simulated)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--ixi", type=Path)

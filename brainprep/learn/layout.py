@@ -17,7 +17,7 @@ from featurestore.files import atomic, write_text
 from featurestore.manifest import Location, locate
 
 FORMAT = "brainprep-model"
-# 3 keeps the target out of harmonisation, and adds families, the site baseline and SEEN's `person`.
+# 3 keeps the target out of harmonisation, and adds families, the site baseline and SEEN's owners.
 VERSION, OLDEST_VERSION = 3, 2
 CARD = "model.json"
 METRICS = "metrics.json"

@@ -34,19 +34,24 @@ class _People:
     participant_ids: frozenset[str]
 
     def rows(self, table: pd.DataFrame) -> pd.Series:
-        """Whether each row is theirs. A BIDS scan's id starts with its participant's."""
+        """Whether each row is theirs."""
         scans = table["scan_id"].astype("str")
-        theirs = scans.isin(self.scan_ids) | scans.str.replace("_.*", "", regex=True).isin(
-            self.participant_ids
-        )
-        return theirs | table["person"].isin(self.participant_ids) if "person" in table else theirs
+        return scans.isin(self.scan_ids) | _participant_of(scans).isin(self.participant_ids)
 
-    def remove_rows(self, file: Path) -> pd.DataFrame:
-        """Return the rows that the Parquet file has lost."""
+    def remove_rows(self, file: Path) -> None:
+        """The rows of another id that was taken for one of these people stay, under that other id."""
         table = pd.read_parquet(file)
-        if (theirs := self.rows(table)).any():
-            write_table(file, table[~theirs])
-        return table[theirs]
+        left = table[~self.rows(table)]
+        if "person" in left:
+            own_ids = _participant_of(left["scan_id"].astype("str")).groupby(left["person"]).transform("min")
+            left = left.assign(person=left["person"].mask(left["person"].isin(self.participant_ids), own_ids))
+        if not left.equals(table):
+            write_table(file, left)
+
+
+def _participant_of(scan_ids: pd.Series) -> pd.Series:
+    """A BIDS scan's id starts with its participant's."""
+    return scan_ids.str.replace("_.*", "", regex=True)
 
 
 def remove_people(output: Path, scan_ids: Collection[str], participant_ids: Collection[str]) -> list[str]:
@@ -118,7 +123,7 @@ def _remove_from_model(output: Path, folder: ModelFolder, people: _People) -> tu
         )
     _report_again(folder, card, people, [_WITHDRAWN, _TRAINED_ON] if was_fitted else [_WITHDRAWN])
     write_table(folder.path / layout.SEEN, marks[~their_marks])
-    write_table(folder.path / layout.SPLITS, splits[~their_rows])
+    people.remove_rows(folder.path / layout.SPLITS)
     return True, was_fitted
 
 
@@ -132,12 +137,12 @@ def _stored_scans(output: Path, experiment: Experiment) -> Data | None:
 
 def _their_marks(marks: pd.DataFrame, people: _People, data: Data | None) -> pd.Series:
     theirs = marks["mark"].isin(people.participant_ids) & (marks["kind"] == seen.ID)
-    if "person" in marks:
-        theirs |= marks["person"].isin(people.participant_ids)
+    if "participant_id" in marks:
+        theirs |= marks["participant_id"].isin(people.participant_ids)
     if data:
-        own = seen.marks(data)
-        own = own[people.rows(data.scans.reset_index()).to_numpy()[own.index]]
-        theirs |= marks["mark"].isin(own["mark"][own["kind"] == seen.CHECKSUM])
+        checksums = seen.marks(data).query("kind == @seen.CHECKSUM")["mark"]
+        is_theirs = people.rows(data.scans.reset_index()).to_numpy()[checksums.index]
+        theirs |= marks["mark"].isin(set(checksums[is_theirs]) - set(checksums[~is_theirs]))
     return theirs
 
 

@@ -19,7 +19,7 @@ experiments:
   - {name: l1-resnet18, <<: *openbhb, model: resnet18}
   - {name: l1-alexnet, <<: *openbhb, model: alexnet}
 
-  - {name: combat-densenet121, <<: [*openbhb, &combat {harmonise: combat, covariates: [age, sex]}], model: densenet121}
+  - {name: combat-densenet121, <<: [*openbhb, &combat {harmonise: combat}], model: densenet121}
   - {name: combat-resnet18, <<: [*openbhb, *combat], model: resnet18}
   - {name: combat-alexnet, <<: [*openbhb, *combat], model: alexnet}
 

@@ -76,6 +76,18 @@ def test_nothing_of_them_is_left_and_the_models_trained_on_them_are_named(make_t
     assert len(predict(models / "svm", output)) == 98
 
 
+def test_removing_a_duplicate_id_leaves_the_other_id_known_as_trained_on(make_table_store):
+    def duplicated(scans):
+        return scans.assign(person=scans["participant_id"].replace("sub-050", PERSON))
+
+    output = make_table_store(edit=duplicated)
+    train(output, Experiment(name="m", **SHARED))
+    remove_people(output, SCANS, [PERSON])
+    left = text_under(output / "models")
+    assert PERSON not in left and "scan-050" in left
+    assert "sub-050" in set(pd.read_parquet(output / "models/m/seen.parquet")["mark"])
+
+
 def test_it_needs_no_torch():
     code = "import sys, brainprep.learn.withdrawal; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,17 +13,18 @@ ID, CHECKSUM, FAMILY, SITE = "id", "checksum", "family", "site"
 
 
 def marks(data: Data) -> pd.DataFrame:
-    """What each scan can be recognised by: a `kind`, a `mark` and its `person`, by the scan's position.
+    """What each scan can be recognised by: a `kind`, a `mark` and its `participant_id`, by position.
 
     A family's value may be a surname, so only its checksum is a mark.
     """
-    found = [(ID, data.people), (ID, data.scans["participant_id"].to_numpy()), (SITE, data.sites)]
+    participants = data.scans["participant_id"].to_numpy()
+    found = [(ID, data.people), (ID, participants), (SITE, data.sites)]
     found += [(CHECKSUM, checksums) for checksums in data.checksums]
     for name, values in data.families.loc[data.scans.index].items():
         hashed = [value and hashlib.sha256(f"{name}={value}".encode()).hexdigest() for value in values]
         found.append((FAMILY, np.array(hashed)))
     frame = pd.concat(
-        pd.DataFrame({"kind": kind, "mark": values, "person": data.people}, dtype="str")
+        pd.DataFrame({"kind": kind, "mark": values, "participant_id": participants}, dtype="str")
         for kind, values in found
     )
     return frame[frame["mark"].fillna("") != ""]
