@@ -48,14 +48,15 @@ class Sheet(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
+    """The name's letters, in lower case, and digits."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def find_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
     """The column called by the earliest of `names`, whatever its letter case, spaces and punctuation."""
-    known = {_bare(column): column for column in reversed(list(columns))}
-    return next((known[name] for name in map(_bare, names) if name in known), None)
+    known = {bare(column): column for column in reversed(list(columns))}
+    return next((known[name] for name in map(bare, names) if name in known), None)
 
 
 def read_table(path: Path, key: Sequence[str] = ID_COLUMNS) -> pd.DataFrame:
@@ -138,12 +139,12 @@ def _fit(lines: list[str], separator: str, key: Sequence[str]) -> tuple[bool, in
 
 def _named_header(rows: list[Row], key: Sequence[str]) -> int | None:
     """The fullest of the top rows that name a key column. A title may name one too, and so may a value."""
-    names = set(map(_bare, key))
+    names = set(map(bare, key))
     best, best_filled, fullest = None, 0, 0
     for i, (_, cells) in enumerate(rows[:_HEADER_WITHIN_ROWS]):
         filled = sum(map(bool, cells))
         is_data = 2 * fullest > filled and any(re.fullmatch(_WITH_POINT, cell) for cell in cells)
-        if filled > best_filled and not is_data and any(c[:1].isalpha() and _bare(c) in names for c in cells):
+        if filled > best_filled and not is_data and any(c[:1].isalpha() and bare(c) in names for c in cells):
             best, best_filled = i, filled
         fullest = max(fullest, filled)
     return best
@@ -157,7 +158,7 @@ def _first_full_row(rows: list[Row]) -> int:
 
 def _sheet(path: Path, rows: list[Row]) -> Sheet:
     (_, header), *body = rows
-    while body and _bare(body[-1][1][0]) in _SUMMARY_ROWS:
+    while body and bare(body[-1][1][0]) in _SUMMARY_ROWS:
         body.pop()
     width = len(header)
     body = [(line, cells + [""] * (width - len(cells))) for line, cells in body if cells != header]

@@ -19,7 +19,10 @@ def load(request: Request, writer: Writer) -> None:
     folder = OpenBHBFolder(request.source)
     scans, qc, decisions = folder.cohort()
     options = {"copy": request.copy, "checksums": request.checksums, "replace": request.replace}
+    before = {name: writer.stored(name) for name in writer.features}
     folder.write(writer, scans["scan_id"], progress=request.progress, **options)
+    if not request.replace:
+        _refuse_overwriting(before, writer)
     for key in folder.strays(scans.index):
         request.report(Problem("warning", f"sub-{key}", "It has files but no row, so it is left out."))
     held = {scan_id for name in writer.features for scan_id in writer.stored(name)}
@@ -34,3 +37,13 @@ def load(request: Request, writer: Writer) -> None:
         qc=qc[qc["scan_id"].isin(scans.index)],
         decisions=None if decisions is None else decisions[decisions["scan_id"].isin(scans.index)],
     )
+
+
+def _refuse_overwriting(before: dict[str, dict[str, str]], writer: Writer) -> None:
+    for name, inputs in before.items():
+        now = writer.stored(name)
+        if changed := [scan_id for scan_id, sha256 in inputs.items() if sha256 not in (None, now[scan_id])]:
+            raise UsageError(
+                f"'{name}' of {len(changed)} scan(s), such as {changed[0]}, came from another file.",
+                "Add --replace if this one corrects it, or import into a new folder.",
+            )

@@ -1,180 +1,145 @@
-"""Importing a table with a row for each scan and a column for each region."""
-
-import re
-from pathlib import Path
+"""Importing a table of regions: into the features `regions` and `structures`, and the scans table."""
 
 import numpy as np
 import pandas as pd
 
-from brainprep.cohort import names
-from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, join_rows, tidy
-from brainprep.cohort.problems import Problem, Report, ignore
-from brainprep.importing import columns
-from brainprep.importing.request import MAX_BRAIN_TO_TIV, Request, unreserved, with_participants
+from brainprep.cohort.missing_codes import without_missing_codes
+from brainprep.cohort.participants import KEYS
+from brainprep.cohort.problems import Problem, Report
+from brainprep.importing import formats, head_size, joining
+from brainprep.importing.formats import STRUCTURES
+from brainprep.importing.joining import FEATURE, Origin, Regions
+from brainprep.importing.region_table import RegionTable, read_region_table, some
+from brainprep.importing.request import Request, with_participants
 from featurestore import Feature, Writer, files
-from featurestore.errors import UsageError
-from featurestore.tabular import ID_COLUMNS, find_column, read_table, with_numbers
+from featurestore.schema import VOLUME_UNITS
 
 NAME = "table"
-FEATURE = "regions"
 RECIPE = {"engine": "imported table"}
-_STATS2TABLE_ID = re.compile(r"[lr]h\.aparc.*|measure:.*", re.IGNORECASE)  # FreeSurfer's first header
-_NUMBER_LIKE = "[-+\N{MINUS SIGN}]?[0-9.,][0-9.,' ]*([eE][-+]?[0-9]+)?"
-_POSSIBLE_TIV_ML = (300, 4000)
+_TOOLS = (formats.FREESURFER, formats.ENIGMA, formats.SYNTHSEG, formats.CAT12)  # best first
+_OUTCOME_COLUMNS = ["status", "reason", "qc_pass", "in_input", "imported_from"]
+_ROW_NUMBERS = ["column_1", "Unnamed: 0", "index"]
+_SAME_FACT = 0.01  # relative; two tables may round an age or a TIV differently
 
 
 def load(request: Request, writer: Writer) -> None:
-    table = _read(request.source)
-    scans = _identify(table, request.source)
-    measured = _measured_columns(table, request)
-    # Only the other columns go through `tidy`, so that no region is taken for an age or a site.
-    own = tidy(table.drop(columns=measured), request.source, request.report)
-    scans = with_participants(join_rows(scans, unreserved(own), ignore), request)
-    values = _numbers(table, measured, request.source).set_axis(scans.index)
-    qc = values[[name for name in measured if columns.is_quality(name)]]
-    heads = [name for name in measured if find_column([name], columns.TIV_COLUMNS)]
-    regions = values.drop(columns=[*qc, *heads])
-    if regions.empty:
-        raise UsageError(
-            f"{request.source} has no numbers for regions.", "Name their columns with --regions."
-        )
-    scans = _with_tiv(scans, pd.concat([scans, values[heads]], axis="columns"), request.report)
-    feature = _feature(regions, scans["tiv"].notna().any(), request.report)
-    _check_tiv(regions, scans["tiv"], request.report)
-    empty = regions.isna().all(axis="columns")
-    for scan_id in regions.index[empty]:
-        request.report(Problem("warning", scan_id, "Its row has no values, so it counts as failed."))
-    writer.define(feature, RECIPE, replace=request.replace)
-    origin = {"source": request.source.name}
-    sha256 = files.sha256(request.source)
-    for scan_id, row in zip(regions.index, regions.to_numpy(), strict=True):
-        writer.put(FEATURE, scan_id, row, input_sha256=sha256, provenance=origin)
-    outcome = {"status": np.where(empty, "failed", "ok"), "reason": empty.map({True: "Its row is empty."})}
-    writer.set_scans(scans.assign(**outcome, imported_from=NAME), qc=qc)
+    report, stored = request.report, writer.scans
+    table = read_region_table(request, stored.index)
+    origin = Origin(request.source.name, files.sha256(request.source), table.format, (*table.regions,))
+    old = Regions.stored(writer)
+    regions = joining.join(old, origin, table.regions, stored.columns, request)
+    present = table.regions.index
+    people = _people(table, stored, old.scans_from(origin.sha256), request)
+    gone = joining.left_behind(old, origin, present)
+    absent = stored.drop(present, errors="ignore").drop(columns="qc_pass")
+    absent["in_input"] &= ~absent.index.isin(gone)
+    values, units = regions.values, regions.units()
+    scans = pd.concat([people.assign(in_input=True), absent]).reindex(values.index)
+    scans = _with_outcome(_with_possible_tiv(scans, values, units, report), values, report)
+
+    provenance = regions.provenance()
+    writer.define(_feature(units, scans["tiv"].notna().any(), report), RECIPE, replace=True)
+    _put(writer, FEATURE, values, provenance)
+    _put_structures(writer, regions, provenance, report)
+    writer.set_scans(scans, qc=_first_known(table.qc, writer.qc))
 
 
-def _read(source: Path) -> pd.DataFrame:
-    table = read_table(source)
-    if find_column(table.columns, ID_COLUMNS) is None and _STATS2TABLE_ID.fullmatch(table.columns[0]):
-        table = table.rename(columns={table.columns[0]: "participant_id"})
-    if twice := [name for name in table if f"{name}.2" in table and f"{name}.1" not in table]:
-        if differing := [name for name in twice if not table[name].equals(table[f"{name}.2"])]:
-            raise UsageError(f"{source} has two columns called '{differing[0]}'.", "Rename or remove one.")
-        table = table.drop(columns=[f"{name}.2" for name in twice])
-    if table.empty:
-        raise UsageError(f"{source} has a header but no rows.")
-    return table
+def _first_known(*tables: pd.DataFrame) -> pd.DataFrame:
+    """For each scan and column, the value of the first table that has one."""
+    return pd.concat([table for table in tables if not table.empty] or tables).groupby(level=0).first()
 
 
-def _identify(table: pd.DataFrame, source: Path) -> pd.DataFrame:
-    person, session = find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)
-    if person is None:
-        raise UsageError(
-            f"{source} has no column of ids; its first columns are {', '.join(table.columns[:4])}.",
-            "Call that column 'participant_id'.",
-        )
-    lines: dict[str, int] = {}
-    found = []
-    for line, text, visit in zip(table.index, table[person], table[session or person], strict=True):
-        if pd.isna(text):
-            raise UsageError(f"Line {line} of {source} has no participant.", "Fill it in, or delete the row.")
-        entities = names.typed_entities(text)
-        if session and pd.notna(visit):
-            entities["ses"] = names.session_label(visit)
-        scan = names.Scan.of(entities, source)
-        if (first := lines.setdefault(scan.scan_id, line)) != line:
-            raise UsageError(
-                f"Lines {first} and {line} of {source} are both {scan.scan_id}.",
-                "Keep one, or tell them apart in a 'session' column.",
-            )
-        found.append((scan.participant_id, scan.session))
-    return pd.DataFrame(found, list(lines), KEYS, dtype="str")
+def _people(table: RegionTable, stored: pd.DataFrame, known: pd.Index, request: Request) -> pd.DataFrame:
+    """The rows of the table's scans. What the store knows of them stays, unless it is corrected.
+
+    The participants table corrects all. The table's own facts correct the store's only with --replace, and
+    never for the `known` scans, which came from this very file and may have been corrected since.
+    """
+    given = with_participants(table.people[KEYS], request).drop(columns=KEYS)
+    tiv = head_size.find_tiv(pd.concat([_first_known(given, table.people), table.head_sizes], axis="columns"))
+    own = table.people.drop(columns=tiv.columns, errors="ignore").join(tiv)
+    if tiv.equals(head_size.find_tiv(given).reindex(tiv.index)) and tiv["tiv"].notna().any():
+        given = given.drop(columns=tiv.columns, errors="ignore").join(tiv)
+    else:
+        given = given.drop(columns=tiv.columns, errors="ignore")
+
+    before = stored.reindex(own.index.intersection(stored.index))
+    before = before.drop(columns=[*_OUTCOME_COLUMNS, *table.regions, *table.qc], errors="ignore")
+    before = without_missing_codes(before.drop(columns=KEYS), request.report)
+    has_row = given.notna().any(axis="columns").reindex(before.index)
+    for name in given.columns.intersection(before.columns):
+        before[name] = before[name].mask(has_row)
+    if not request.replace:
+        _refuse_other_people(before.drop(known, errors="ignore"), own, request)
+    # A TIV that was found impossible is not filled in from this file again, as another method's may be.
+    own.loc[before.index[before["tiv_method"].notna()].intersection(known), "tiv"] = np.nan
+    people = _first_known(given, before.loc[known], own, before)
+    return people[list(dict.fromkeys([*own, *people]))]
 
 
-def _measured_columns(table: pd.DataFrame, request: Request) -> list[str]:
-    """Regions, TIV and quality metrics. A score or a diagnosis among them would leak into every model."""
-    keys = [find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)]
-    rest = [name for name in table if name not in keys]
-    extras = [name for name in rest if columns.is_quality(name) or find_column([name], columns.TIV_COLUMNS)]
-    if request.regions is not None:
-        try:
-            return [name for name in rest if name in extras or re.search(request.regions, name)]
-        except re.error as error:
-            raise UsageError(f"--regions is not a regular expression: {error}.") from None
-    named = [name for name in rest if name not in extras and columns.unit_of(name)]
-    others = tidy(table.drop(columns=[*named, *extras]), request.source, ignore).columns
-    described = [] if request.participants is None else read_table(request.participants).columns
-    unknown = [
-        name
-        for name in rest
-        if name in others.drop([*KEYS, "age", "sex", "site"])
-        and not (columns.is_about_the_person(name) or find_column(described, [name]))
-        and table[name].dropna().str.fullmatch(_NUMBER_LIKE).mean() > 0.5
-    ]
-    are_regions = len(unknown) > len(named)
-    if unknown:
-        message = (
-            f"{_some(unknown)}: taken as {'regions' if are_regions else 'facts about people, not regions'}."
-        )
-        request.report(Problem("note", None, message, "If that is wrong, name the regions with --regions."))
-    chosen = {*named, *extras, *(unknown if are_regions else ())}
-    return [name for name in rest if name in chosen]
+def _refuse_other_people(before: pd.DataFrame, own: pd.DataFrame, request: Request) -> None:
+    columns = own.columns.intersection(before.columns).difference([*_ROW_NUMBERS, "tiv_method"], sort=False)
+    now, changed = own.loc[before.index, columns], {}
+    for name in columns:
+        if now[name].dtype.kind == before[name].dtype.kind == "f":
+            differs = ~np.isclose(now[name], before[name], _SAME_FACT, atol=0)
+        else:
+            differs = now[name].astype("str").str.casefold() != before[name].astype("str").str.casefold()
+        changed[name] = now[name].notna() & before[name].notna() & differs
+    joining.refuse_changes(pd.DataFrame(changed, before.index), before, now, request)
 
 
-def _numbers(table: pd.DataFrame, measured: list[str], source: Path) -> pd.DataFrame:
-    values = with_numbers(table)[measured]
-    for name in values.select_dtypes(exclude="number"):
-        cells = table[name].dropna()
-        words = cells[pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()]
-        line, cell = next(iter((words if len(words) else cells).items()))
-        raise UsageError(
-            f"'{cell}' (column '{name}', line {line} of {source}) is not a plain number.",
-            "Write n/a for a missing value.",
-        )
-    return values
+def _with_possible_tiv(
+    scans: pd.DataFrame, values: pd.DataFrame, units: pd.Series, report: Report
+) -> pd.DataFrame:
+    tiv = scans["tiv"].astype(float)
+    reasons = head_size.impossible_tiv(tiv, values, units, report)
+    if "tiv_reason" in scans:
+        reasons = reasons.fillna(scans["tiv_reason"].where(tiv.isna()))
+    scans = scans.assign(tiv=tiv.mask(reasons.notna()), tiv_reason=reasons)
+    return scans if reasons.notna().any() else scans.drop(columns="tiv_reason")
 
 
-def _with_tiv(scans: pd.DataFrame, candidates: pd.DataFrame, report: Report) -> pd.DataFrame:
-    """TIV in ml. Litres, ml and mm^3 lie a thousand times apart, so the median tells which it is."""
-    candidates = candidates.loc[:, ~candidates.columns.duplicated()].select_dtypes("number")
-    name = find_column(candidates.dropna(axis="columns", how="all").columns, columns.TIV_COLUMNS)
-    if name is None:
-        return scans.assign(tiv=np.nan)
-    given = candidates[name]
-    tiv = given / min((0.001, 1, 1000), key=lambda per_ml: abs(given.median() / per_ml - 1500))
-    possible = tiv.between(*_POSSIBLE_TIV_ML)
-    for scan_id in tiv.index[tiv.notna() & ~possible]:
-        report(
-            Problem("warning", scan_id, "Its TIV cannot be a head's, so it is missing.", f"Check '{name}'.")
-        )
-    return scans.assign(tiv=tiv.where(possible), tiv_method=f"imported: {name}")
+def _with_outcome(scans: pd.DataFrame, values: pd.DataFrame, report: Report) -> pd.DataFrame:
+    empty = values.isna().all(axis="columns")
+    for scan_id in values.index[empty]:
+        report(Problem("warning", scan_id, "Its row has no values, so it counts as failed."))
+    status, reason = np.where(empty, "failed", "ok"), empty.map({True: "Its row is empty."})
+    return scans.assign(status=status, reason=reason, imported_from=NAME)
 
 
-def _feature(regions: pd.DataFrame, has_tiv: bool, report: Report) -> Feature:
-    units = [columns.unit_of(name) for name in regions]
-    feature = Feature.table(FEATURE, list(regions), units)
-    if unknown := [name for name, unit in zip(regions, units, strict=True) if not unit]:
-        message = (
-            f"{_some(unknown)}: the name gives no unit, so TIV adjustment leaves the values as they are."
-        )
+def _feature(units: pd.Series, has_tiv: bool, report: Report) -> Feature:
+    if unknown := list(units.index[units == ""]):
+        message = f"{some(unknown)}: the unit is not known, so TIV adjustment leaves the values as they are."
         report(Problem("note", None, message, "End a volume's name in _ml or _mm3."))
-    if feature.volume_columns and not has_tiv:
-        report(
-            Problem("warning", None, "There is no TIV, so volumes are never adjusted.", "Add a 'tiv' column.")
-        )
-        units = [
-            "" if name in feature.volume_columns else unit for name, unit in zip(regions, units, strict=True)
-        ]
-        return Feature.table(FEATURE, list(regions), units)
-    return feature
+    if units.isin(VOLUME_UNITS).any() and not has_tiv:
+        message = """There is no TIV, so `regions` is never adjusted, and `structures` needs tiv="raw"."""
+        report(Problem("warning", None, message, "Add a 'tiv' column, here or to the participants table."))
+        units = units.mask(units.isin(VOLUME_UNITS), "")
+    return Feature.table(FEATURE, list(units.index), list(units))
 
 
-def _check_tiv(regions: pd.DataFrame, tiv_ml: pd.Series, report: Report) -> None:
-    if brain := find_column(regions.columns, ["BrainSegVol", "BrainSegVolNotVent"]):
-        message = f"Its brain fills {MAX_BRAIN_TO_TIV:.0%} or more of its TIV, which is probably too small."
-        for scan_id in tiv_ml.index[regions[brain] / 1000 >= MAX_BRAIN_TO_TIV * tiv_ml]:
-            report(Problem("warning", scan_id, message, "Check its fit to the atlas, or leave it out."))
+def _put(writer: Writer, feature: str, values: pd.DataFrame, provenance: joining.Provenance) -> None:
+    for scan_id, row in zip(values.index, values.to_numpy(), strict=True):
+        sha256, origin = provenance[scan_id]
+        writer.put(feature, scan_id, row, input_sha256=sha256, provenance=origin)
 
 
-def _some(found: list[str]) -> str:
-    return f"{len(found)} column(s) ({', '.join(found[:6])}{', ...' if found[6:] else ''})"
+def _put_structures(writer: Writer, regions: Regions, provenance: joining.Provenance, report: Report) -> None:
+    """They are made anew from the regions of one tool: the one that the store has, or else the best."""
+    by_tool: dict[str | None, list[pd.DataFrame]] = {}
+    for origin, values in regions.parts():
+        if not (found := origin.format.structures(values).dropna(how="all")).empty:
+            by_tool.setdefault(origin.format.tool, []).append(found)
+    earlier = writer.recipe(STRUCTURES.name)
+    if earlier:
+        writer.remove_feature(STRUCTURES.name)
+    if not by_tool:
+        return
+    tool = next(tool for tool in ((earlier or {}).get("tool"), *_TOOLS) if tool in by_tool)
+    if len(by_tool) > 1:
+        report(Problem("note", None, f"`structures` holds the volumes of {tool} alone, as tools differ."))
+    writer.define(STRUCTURES, RECIPE | {"tool": tool})
+    _put(
+        writer, STRUCTURES.name, _first_known(*by_tool[tool]).reindex(columns=STRUCTURES.columns), provenance
+    )

@@ -16,7 +16,9 @@ from featurestore.progress import Progress
 MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
 
 # Columns that the store fills in itself, so a user's own of that name must step aside.
-_RESERVED = re.compile(r"(status|qc_pass)(_(quasiraw|vbm|surface))?|reason|in_input|imported_from|tiv_method")
+_RESERVED = re.compile(
+    r"(status|qc_pass)(_(quasiraw|vbm|surface))?|reason|in_input|imported_from|tiv_(method|reason)"
+)
 
 
 @dataclass(frozen=True)

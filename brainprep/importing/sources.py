@@ -49,11 +49,8 @@ def _import_values(kind: str, load: Callable[[Request, Writer], None], request: 
     try:
         with Writer(store) as writer:
             refuse_other_kinds(writer, kind)
-            before = {name: writer.stored(name) for name in writer.features}
             load(request, writer)
             _leave_out_withdrawn(writer, Withdrawn.load(Layout.of_store(store)), request)
-            if not request.replace:
-                _refuse_overwriting(before, writer)
     except RecipeError as error:
         hint = error.hint if request.replace else "Add --replace, or import into a new folder."
         raise RecipeError(error.message, hint) from None
@@ -64,13 +61,3 @@ def _leave_out_withdrawn(writer: Writer, withdrawn: Withdrawn, request: Request)
     if scan_ids := [scan_id for scan_id, person in people.items() if withdrawn.has_id(scan_id, person)]:
         writer.remove(scan_ids)
         request.report(left_out(len(scan_ids)))
-
-
-def _refuse_overwriting(before: dict[str, dict[str, str]], writer: Writer) -> None:
-    for name, inputs in before.items():
-        now = writer.stored(name)
-        if changed := [scan_id for scan_id, sha256 in inputs.items() if sha256 not in (None, now[scan_id])]:
-            raise UsageError(
-                f"'{name}' of {len(changed)} scan(s), such as {changed[0]}, came from another file.",
-                "Add --replace if this one corrects it, or import into a new folder.",
-            )

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from brainprep.importing.columns import unit_of
+from brainprep.importing.columns import is_about_the_person, is_region, unit_of
 from featurestore import FEATURES, Store
 
 TABLE = """\
@@ -50,8 +50,12 @@ def test_the_participants_table_is_matched_by_id_and_wins(load, tmp_path):
     assert scans[["age", "status_given"]].to_numpy().tolist() == [[30.5, "control"], [60, "patient"]]
 
 
-def test_unknown_names_are_regions_and_are_never_scaled(load, tmp_path):
-    assert load("id,visit,diagnosis,a,b,TIV\n1,1,0,5,6,1.2\n1,2,1,7,8,0\n2,1,1,,,1.4\n")[0] == 0
+def test_unknown_names_are_regions_only_if_chosen_and_are_never_scaled(load, tmp_path):
+    text = "id,visit,diagnosis,a,b,TIV\n1,1,0,5,6,1.2\n1,2,1,7,8,0\n2,1,1,,,1.4\n"
+    status, said = load(text)
+    assert status == 2
+    assert "(a, b)" in said and "--regions" in said
+    assert load(text, "--regions", "^[ab]$")[0] == 0
     store = Store(tmp_path / "out")
     assert store.table("regions").to_dict("list") == {"a": [5, 7], "b": [6, 8]}
     assert store.scans["person"].to_dict() == {"sub-1_ses-1": "sub-1", "sub-1_ses-2": "sub-1"}
@@ -91,6 +95,69 @@ def test_a_faulty_table_is_refused_with_the_cause(load, tmp_path, text, message)
     assert not list(tmp_path.glob("out/store/[!.]*"))
 
 
+SCORES = [
+    "ADAS13", "CDRSB", "memory_z", "CSF_tau", "abeta_ratio", "NfL_pg_ml", "slice_thickness", "WM", "PAL",
+    "hippocampal_sclerosis", "frontal_battery", "brain_age", "tumour", "CA125", "plasma_volume",
+    "region", "grip_left",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_a_score_never_becomes_a_region(load, tmp_path, score):
+    assert load(f"id,Left-Hippocampus,lh_cuneus_thickness,{score}\n1,4000,2.5,1\n2,3000,2.4,0\n")[0] == 0
+    store = Store(tmp_path / "out")
+    assert store.feature("regions").columns == ("Left-Hippocampus", "lh_cuneus_thickness")
+    assert store.scans[score].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Left-Caudate,x1,x2,x3",
+        "Left-Caudate,x1,Right-Caudate,CSF",
+        "Left-Caudate,Right-Caudate,CSF,intake_ml",
+        "Left-Caudate,Right-Caudate,CSF,reach_left",
+    ],
+)
+def test_an_unclear_column_stops_the_import(load, header):
+    status, said = load(f"id,{header}\n1,3500,3400,900,5\n")
+    assert status == 2
+    assert "It is unclear" in said and "--regions" in said
+
+
+def test_every_name_of_our_own_features_is_known_as_a_region():
+    names = [name for feature in FEATURES.values() for name in feature.columns]
+    names += [
+        "left.pars.opercularis",
+        "hippocampus_R",
+        "Whole_hippocampus",
+        "CA1-head",
+        "roi_007",
+        "WMH_volume",
+    ]
+    assert [name for name in names if not is_region(name) or is_about_the_person(name)] == []
+
+
+def test_codes_and_zeros_are_missing_but_residuals_stay(load, tmp_path):
+    status, said = load(
+        "id,lh_cuneus_thickness,rh_cuneus_thickness,Left-Hippocampus,5th-Ventricle,lh_euler\n"
+        "1,-9999,-0.2,0,0,-99\n2,0,0,-1,12,-20\n3,2.5,-1,4000,0,-44\n4,999,0.3,3900,3,-9999\n"
+    )
+    assert status == 0
+    assert "lh_cuneus_thickness (1 of -9999)" in said and "2 value(s) of 0" in said
+    store, gap = Store(tmp_path / "out"), np.nan
+    expected = [[gap, gap, 2.5, gap], [-0.2, 0, -1, 0.3], [gap, gap, 4000, 3900], [0, 12, 0, 3]]
+    np.testing.assert_array_equal(store.table("regions").T, expected)
+    np.testing.assert_array_equal(store.qc["lh_euler"], [-99, -20, -44, gap])
+
+
+def test_no_path_reaches_the_store(load, tmp_path):
+    load("id,Left-Caudate\n/home/jdoe/study/sub-01/stats/aseg.stats,3500\nC:\\jdoe\\P02_T1.nii,3400\n")
+    assert Store(tmp_path / "out").scans.index.tolist() == ["sub-01", "sub-P02"]
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
+    assert b"jdoe" not in stored and str(tmp_path).encode() not in stored
+
+
 def test_units_are_read_from_names():
     expected = {
         "Left-Accumbens-area": "mm^3", "lh_cuneus_area": "mm^2", "rh_cuneus_volume": "mm^3",
@@ -102,6 +169,7 @@ def test_units_are_read_from_names():
     assert {name: unit_of(name) for name in expected} == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*have no TIV")
 @pytest.mark.parametrize(
     ("table", "people", "shape", "sites"),
     [
@@ -116,8 +184,10 @@ def test_published_tables_keep_every_digit(real_data, tmp_path, brainprep, table
     store = Store(tmp_path).select(ids="sub-" + source.index.astype(str).str.replace("_", ""))
     raw, scaled = store.table("regions", tiv="raw"), store.table("regions")
     assert (raw.shape, store.scans["site"].nunique(), store.scans["age"].count()) == (shape, sites, shape[0])
-    np.testing.assert_array_equal(raw, source[raw.columns])
-    np.testing.assert_allclose(scaled["Left-Caudate"], source["Left-Caudate"] * 1.5e6 / source["eTIV"])
+    unmeasured = source.filter(regex="^[lr]h_").replace(0, np.nan)
+    np.testing.assert_array_equal(raw, source.assign(**unmeasured)[raw.columns])
+    tiv = source["eTIV"].where(source["eTIV"] > source["BrainSegVolNotVent"])
+    np.testing.assert_allclose(scaled["Left-Caudate"], source["Left-Caudate"] * 1.5e6 / tiv)
     pd.testing.assert_frame_equal(scaled.filter(regex="^[lr]h_"), raw.filter(regex="^[lr]h_"))
 
 

@@ -1,0 +1,200 @@
+"""Reading a table with a row for each scan and a column for each region."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from brainprep.cohort import names
+from brainprep.cohort.missing_codes import without_missing_codes
+from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, STANDARD, join_rows, tidy
+from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.importing import columns, formats
+from brainprep.importing.formats import Format
+from brainprep.importing.request import Request, unreserved
+from featurestore.errors import UsageError
+from featurestore.tabular import ID_COLUMNS, bare, find_column, read_table, with_numbers
+
+_NUMBER_LIKE = "[-+\N{MINUS SIGN}]?[0-9.,][0-9.,' ]*([eE][-+]?[0-9]+)?"
+_FULL_NAME = r"[^\W\d_]+,?( [^\W\d_]+)+"
+_WHICH_REGIONS = (
+    "Name the regions with --regions PATTERN, such as --regions '^(left|right)_'. "
+    "A score among them would leak into every model."
+)
+
+
+@dataclass(frozen=True)
+class RegionTable:
+    """The table's columns by kind. Each frame is by scan id, and its missing values are NaN."""
+
+    format: Format
+    people: pd.DataFrame  # participant_id, session, and the facts about them
+    regions: pd.DataFrame
+    head_sizes: pd.DataFrame  # the columns that may be TIV
+    qc: pd.DataFrame
+
+
+def read_region_table(request: Request, known_ids: Collection[str] = ()) -> RegionTable:
+    """Read `request.source`. A scan that a store holds under one of the `known_ids` keeps that id."""
+    source, report = request.source, request.report
+    table = _read(source)
+    table_format = Format.of(table.columns, source)
+    table = _with_id_column(table, table_format, source)
+    scans = _identify(table, source, known_ids)
+    keys = [find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)]
+    rest = [name for name in table if name not in keys]
+    qc = [name for name in rest if columns.is_quality(name)]
+    heads = [name for name in rest if find_column([name], columns.TIV_COLUMNS)]
+    regions = _region_columns(table.drop(columns=[*qc, *heads]), keys, table_format, request)
+    if not regions:
+        raise UsageError(f"{source} has no numbers for regions.", "Name their columns with --regions.")
+    measured = [*regions, *heads, *qc]
+    # Only the other columns go through `tidy`, so that no region is taken for an age or a site.
+    facts = table[[name for name in rest if name not in measured]]
+    ids = {key: scans[key].to_numpy() for key in KEYS}
+    people = join_rows(scans, unreserved(tidy(facts.assign(**ids), source, report)), ignore)
+    values = _numbers(table, measured, source).set_axis(scans.index)
+    sizes = [*heads, *(name for name, unit in table_format.units(values[regions]).items() if unit != "1")]
+    values = without_missing_codes(values, report, never_negative=sizes)
+    found = _without_zeros(values[regions], table_format, report).add_suffix(table_format.suffix)
+    return RegionTable(table_format, people, found, values[heads], values[qc])
+
+
+def _read(source: Path) -> pd.DataFrame:
+    table = read_table(source)
+    if twice := [name for name in table if f"{name}.2" in table and f"{name}.1" not in table]:
+        if differing := [name for name in twice if not table[name].equals(table[f"{name}.2"])]:
+            raise UsageError(f"{source} has two columns called '{differing[0]}'.", "Rename or remove one.")
+        table = table.drop(columns=[f"{name}.2" for name in twice])
+    if table.empty:
+        raise UsageError(f"{source} has a header but no rows.")
+    if find_column(table.columns, ["general white matter"]):
+        raise UsageError(f"{source} holds SynthSeg's QC scores.", "Import the table that its --vol writes.")
+    first = table.columns[0]
+    if formats.is_stats2table(first) and table[first].fillna("").map(columns.is_region).mean() > 0.5:
+        return table.set_index(first).T.rename_axis(index=first, columns=None).reset_index()  # --transpose
+    return table
+
+
+def _with_id_column(table: pd.DataFrame, table_format: Format, source: Path) -> pd.DataFrame:
+    """The tools have their own headers for it. SynthSeg's table of a single scan has none."""
+    if find_column(table.columns, ID_COLUMNS):
+        return table
+    first = table.columns[0]
+    is_ids = table_format.has_own_header or (first == "column_1" and table_format.tool == formats.SYNTHSEG)
+    if not is_ids or table[first].str.fullmatch(_FULL_NAME).mean() > 0.5:
+        raise UsageError(
+            f"{source} has no column of ids; its first columns are {', '.join(table.columns[:4])}.",
+            "Call that column 'participant_id'.",
+        )
+    return table.rename(columns={first: "participant_id"})
+
+
+def _identify(table: pd.DataFrame, source: Path, known_ids: Collection[str]) -> pd.DataFrame:
+    person, session = find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)
+    lines: dict[str, int] = {}
+    found = []
+    for line, text, visit in zip(table.index, table[person], table[session or person], strict=True):
+        if pd.isna(text):
+            raise UsageError(f"Line {line} of {source} has no participant.", "Fill it in, or delete the row.")
+        given = {"ses": names.session_label(visit)} if session and pd.notna(visit) else {}
+        scan = names.Scan.of(names.typed_entities(text) | given, source)
+        if scan.scan_id not in known_ids and re.match(r"[/~]|\.\.?/|[A-Za-z]:\\", text):
+            scan = names.Scan.of(_path_entities(text) | given, source)
+        if (first := lines.setdefault(scan.scan_id, line)) != line:
+            raise UsageError(
+                f"Lines {first} and {line} of {source} are both {scan.scan_id}.",
+                "Keep one, or tell them apart in a 'session' column.",
+            )
+        found.append((scan.participant_id, scan.session))
+    return pd.DataFrame(found, list(lines), KEYS, dtype="str")
+
+
+def _path_entities(path: str) -> dict[str, str]:
+    """The tools can name a scan by its whole path, whose upper folders must stay out of the store."""
+    *folders, name = re.split(r"[/\\]", re.sub(r"([/\\]stats[/\\][^/\\]+\.stats|[/\\])$", "", path))
+    return names.path_entities(folders, name)
+
+
+def _region_columns(
+    table: pd.DataFrame, keys: list[str | None], table_format: Format, request: Request
+) -> list[str]:
+    """Those that are known to be regions. A score or a diagnosis among them would leak into every model."""
+    rest = [name for name in table if name not in keys]
+    if request.regions is not None:
+        try:
+            return [name for name in rest if re.search(request.regions, name)]
+        except re.error as error:
+            raise UsageError(f"--regions is not a regular expression: {error}.") from None
+    possible = [name for name in rest if not columns.is_about_the_person(name)]
+    known = [name for name in possible if table_format.is_region(name)]
+    others = _other_numbers(table.drop(columns=known), request)
+    unknown = [name for name in others if name in possible]
+    # `a_ml` and `b_ml` are regions in a table of their own. Beside known ones, `intake_ml` may be anything.
+    known += [
+        name for name in unknown if columns.states_a_size(name) and (not known or columns.has_a_side(name))
+    ]
+    regions = [name for name in rest if name in known]
+    if unclear := _unclear([name for name in unknown if name not in regions], regions, table.columns):
+        raise UsageError(
+            f"It is unclear whether {some(unclear)} of {request.source} are regions.", _WHICH_REGIONS
+        )
+    if facts := [name for name in others if name not in regions]:
+        message = f"{some(facts)}: taken as facts about people, not regions."
+        request.report(Problem("note", None, message, "If that is wrong, name the regions with --regions."))
+    return regions
+
+
+def _other_numbers(table: pd.DataFrame, request: Request) -> list[str]:
+    """The columns of numbers that are not an id, age, sex or site, and not in the participants table."""
+    described = set(map(bare, [] if request.participants is None else read_table(request.participants)))
+    others = tidy(table, request.source, ignore).columns.drop(STANDARD)
+    return [
+        name
+        for name in table
+        if name in others
+        and bare(name) not in described
+        and table[name].dropna().str.fullmatch(_NUMBER_LIKE).mean() > 0.5
+    ]
+
+
+def _unclear(unknown: list[str], regions: list[str], header: pd.Index) -> list[str]:
+    """The unknown columns if they are the most, or else those that look like regions or lie among them."""
+    if len(unknown) > len(regions) or not regions:
+        return unknown
+    among = header[header.get_loc(regions[0]) : header.get_loc(regions[-1])]
+    return [
+        name for name in unknown if name in among or columns.states_a_size(name) or columns.has_a_side(name)
+    ]
+
+
+def _numbers(table: pd.DataFrame, measured: list[str], source: Path) -> pd.DataFrame:
+    values = with_numbers(table)[measured]
+    for name in values.select_dtypes(exclude="number"):
+        cells = table[name].dropna()
+        words = cells[pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna()]
+        line, cell = next(iter((words if len(words) else cells).items()))
+        raise UsageError(
+            f"'{cell}' (column '{name}', line {line} of {source}) is not a plain number.",
+            "Write n/a for a missing value.",
+        )
+    return values
+
+
+def _without_zeros(regions: pd.DataFrame, table_format: Format, report: Report) -> pd.DataFrame:
+    """In a column with negative values, such as residuals, 0 is a value like any other."""
+    units = table_format.units(regions)
+    strict = pd.Series([table_format.cannot_be_zero(*column) for column in units.items()], regions.columns)
+    absent = regions.eq(0) & (strict & ~regions.lt(0).any())
+    if count := int(absent.sum().sum()):
+        where = some(list(regions.columns[absent.any()]))
+        report(
+            Problem("note", None, f"{count} value(s) of 0 in {where} were not measured, so they are missing.")
+        )
+    return regions.mask(absent)
+
+
+def some(found: list[str]) -> str:
+    return f"{len(found)} column(s) ({', '.join(found[:6])}{', ...' if len(found) > 6 else ''})"
