@@ -1,15 +1,16 @@
 """One Snakemake job: a few scans, one after another in one process.
 
-A job that is killed fails, and Snakemake starts it again with more memory and time. It then skips what is
-done, and leaves for last the scan at which it died. A step is given up after `TRIES` starts, with a record
-that says so. The job's last attempt only writes such records, so nothing can keep the cohort from its store.
+A job that is killed fails, and Snakemake starts it again. It then skips what is done, and leaves for last the
+scan at which it died. A step is given up once `TRIES` attempts have started it, with a record that says so.
+A job that Slurm preempts comes back as the same attempt, and so loses no try. The job's last attempt only
+writes such records, so no scan can keep the cohort from its store.
 """
 
 import os
 import sys
 import tempfile
 import traceback
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,11 +28,13 @@ class Batch:
         self.waiting = {step: set(plan.scan_jobs[step]) for step in plan.steps_of(rule)}
         self.journal = journal(plan, rule, name)
         self.journal.parent.mkdir(parents=True, exist_ok=True)
-        self.starts = Counter(read_journal(plan, rule, name))
+        self.attempts: dict[tuple[str, str], set[int]] = defaultdict(set)  # that started a scan's step
+        for scan_id, step, number in read_journal(plan, rule, name):
+            self.attempts[scan_id, step].add(int(number))
 
     def run(self) -> bool:
         """False if a step is worth another attempt."""
-        started = {scan_id for scan_id, _ in self.starts}
+        started = {scan_id for scan_id, _ in self.attempts}
         finished = [self._scan(scan_id) for scan_id in sorted(self.scan_ids, key=started.__contains__)]
         return all(finished)
 
@@ -48,11 +51,13 @@ class Batch:
     def _stream(self, work: ScanWork, stream: str) -> bool:
         scan_id = work.scan.scan_id
         if not self._may_start(scan_id, stream):
-            work.keep(stream, work.abandoned(stream, started=self.starts[scan_id, stream] > 0))
+            work.keep(stream, work.abandoned(stream, started=bool(self.attempts[scan_id, stream])))
             return True
         with self._started(scan_id, stream):
             record = work.attempt(stream)
-        if record.transient and self.starts[scan_id, stream] < TRIES and self.attempt < LAST_ATTEMPT - 1:
+        has_a_try_left = len(self.attempts[scan_id, stream]) < TRIES and self.attempt < LAST_ATTEMPT - 1
+        if record.transient and has_a_try_left:
+            print(f"{scan_id}, {stream}: {record.reason}", file=sys.stderr)  # it may show a lack of memory
             return False
         work.keep(stream, record)
         return True
@@ -68,14 +73,15 @@ class Batch:
                 traceback.print_exc()
 
     def _may_start(self, scan_id: str, step: str) -> bool:
-        return self.attempt < LAST_ATTEMPT and self.starts[scan_id, step] < TRIES
+        return self.attempt < LAST_ATTEMPT and len(self.attempts[scan_id, step] - {self.attempt}) < TRIES
 
     @contextmanager
     def _started(self, scan_id: str, step: str) -> Iterator[None]:
         with self.journal.open("a") as file:
-            print(scan_id, step, file=file)
-        self.starts[scan_id, step] += 1
-        with _logging_to(self.plan.layout.log(step, scan_id), append=self.starts[scan_id, step] > 1):
+            print(scan_id, step, self.attempt, file=file)
+        started_before = bool(self.attempts[scan_id, step])
+        self.attempts[scan_id, step].add(self.attempt)
+        with _logging_to(self.plan.layout.log(step, scan_id), append=started_before):
             yield
 
 

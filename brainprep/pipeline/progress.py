@@ -35,7 +35,7 @@ class Tracker:
         finished = {scan_id for name in ended for scan_id in self.plan.batches[name]}
         passed = {step: finished | self._ended(step) for step in self.jobs}
         for name in self._ended(f"started/{SCANS}") - ended:
-            for scan_id, step in read_journal(self.plan, SCANS, name)[:-1]:
+            for scan_id, step, _ in read_journal(self.plan, SCANS, name)[:-1]:
                 passed[step].add(scan_id)
         finished = passed[MEASURE]
         counts = {step: len(ids & passed[step]) for step, ids in self.jobs.items()}

@@ -28,13 +28,13 @@ def marker(token: str, step: str, name: str) -> str:
 
 
 def journal(plan: Plan, rule: str, name: str) -> Path:
-    """Where a job notes each step before it starts it, as a line with the scan and the step."""
+    """Where a job notes each step before it starts it, as a line: the scan, the step and the attempt."""
     return plan.layout.root / marker(plan.token, f"started/{rule}", name)
 
 
-def read_journal(plan: Plan, rule: str, name: str) -> list[tuple[str, str]]:
+def read_journal(plan: Plan, rule: str, name: str) -> list[tuple[str, str, str]]:
     try:
-        return re.findall(r"^(\S+) (\S+)\n", journal(plan, rule, name).read_text(), re.MULTILINE)
+        return re.findall(r"^(\S+) (\S+) (\d+)\n", journal(plan, rule, name).read_text(), re.MULTILINE)
     except FileNotFoundError:
         return []
 
@@ -56,7 +56,10 @@ def cost_of(plan: Plan, step: str) -> Cost:
 
 @dataclass(frozen=True)
 class Request:
-    """What the jobs of one rule ask for. A job is named by its scan, or by the first of its batch."""
+    """What the jobs of one rule ask for. A job is named by its scan, or by the first of its batch.
+
+    A retry asks for twice the memory and time. On Slurm, the executor grants only the one that ran out.
+    """
 
     plan: Plan
     rule: str

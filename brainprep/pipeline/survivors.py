@@ -4,7 +4,6 @@ What they finished is in the records, so only the step that each was at is lost.
 """
 
 import os
-import subprocess
 import sys
 import time
 import uuid
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from brainprep.cohort.summary import counted
+from brainprep.pipeline import slurm
 from brainprep.pipeline.layout import Layout
 from brainprep.pipeline.plan import key_of
 from featurestore.errors import UsageError
@@ -60,13 +60,13 @@ def _cancel_slurm_jobs(layout: Layout, tag: str) -> None:
     try:
         if jobs := _slurm_jobs(tag):
             print(f"Cancelling {counted(len(jobs), 'Slurm job')} of an earlier run.", file=sys.stderr)
-            subprocess.run(["scancel", "--quiet", *jobs], check=False)  # one may have ended meanwhile
+            slurm.cancel(jobs)
         deadline = time.monotonic() + WAIT_SECONDS
         while jobs and (jobs := _slurm_jobs(tag)):
             if time.monotonic() > deadline:
                 raise UsageError(f"Slurm has not yet ended the jobs {', '.join(jobs)}.", "Try again later.")
             time.sleep(2)
-    except (OSError, subprocess.CalledProcessError) as error:
+    except slurm.NO_ANSWER as error:
         raise UsageError(
             f"An earlier run may still have jobs in Slurm, which cannot be asked from here: {error}",
             f"Run this where squeue works. If no job is left, delete {layout.submitted}.",
@@ -75,8 +75,5 @@ def _cancel_slurm_jobs(layout: Layout, tag: str) -> None:
 
 def _slurm_jobs(tag: str) -> list[str]:
     """The plugin puts a job's wildcards, of which the token is one, into its comment."""
-    command = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i %k"]
-    # SQUEUE_PARTITION and its like would hide jobs.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
-    listed = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", check=True)
-    return [line.split()[0] for line in listed.stdout.splitlines() if tag in line]
+    rows = slurm.ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%k")
+    return [job_id for job_id, comment, *_ in rows if tag in comment]

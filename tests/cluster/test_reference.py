@@ -34,11 +34,13 @@ def build_stand_in(cluster, name, files):
         "STAND_IN_ROOT": "",
         "STAND_IN_NETWORK": "none",
     }
+    if name == "cat12":  # as in the bases that export neither, and keep SPM in /opt/spm
+        del env["SPMROOT"], env["MCRROOT"]
     (files / "10-base.sh").write_text("".join(f"export {key}='{value}'\n" for key, value in env.items()))
     for script in files.glob(f"opt/{name}/bin/*"):
         script.write_text(script.read_text().replace(sys.executable, "/usr/bin/python3"))
     if name == "cat12":
-        for link, target in (("cat12/run_spm12.sh", "bin/run_spm12.sh"), ("mcr", "cat12")):
+        for link, target in (("spm", "cat12/bin"), ("mcr", "cat12")):
             (files / "opt" / link).symlink_to(target)
     for folder in ("tests/reference/stand_ins", "featurestore"):
         shutil.copytree(CLONE / folder, files / "opt/code" / folder)
@@ -68,7 +70,7 @@ def test_the_default_under_containers_is_the_reference_engine(cluster, templates
     (cluster.work / "settings.json").write_text(json.dumps(settings))
     command = ["snakemake", "--snakefile", cluster.workflow / "Snakefile", "--use-singularity"]
     command += ["--workflow-profile", cluster.workflow / "profiles/slurm", "--configfile", "settings.json"]
-    command += ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
+    command += ["--slurm-init-seconds-before-status-checks", "2"]
     said = cluster.run(*command, "--config", f"input={scans}", "output=out")
     assert "Engine: reference" in said
     store = Store(cluster.work / "out", include="all")

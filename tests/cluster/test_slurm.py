@@ -13,7 +13,7 @@ from featurestore import Store
 
 pytestmark = pytest.mark.cluster
 
-POLLING = ["--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "2"]
+POLLING = ["--slurm-init-seconds-before-status-checks", "1"]
 SETTINGS = "engine: native\nstreams: vbm\nexperiments: []\n"
 
 
@@ -71,9 +71,9 @@ def test_survivors_are_cancelled_first_and_other_jobs_are_spared(story):
     assert [state for _, state, _ in story.spared] == ["PENDING"]
 
 
-def test_a_cancelled_job_resumes_with_twice_the_memory(cluster, story):
-    (_, ending, memory), (_, second_ending, more) = cluster.jobs(f"{story.token}_sub-a")
-    assert (ending, second_ending, more) == ("CANCELLED", "COMPLETED", 2 * memory)
+def test_a_cancelled_job_resumes_with_the_same_memory(cluster, story):
+    (_, ending, memory), (_, second_ending, again) = cluster.jobs(f"{story.token}_sub-a")
+    assert (ending, second_ending, again) == ("CANCELLED", "COMPLETED", memory)
 
 
 def test_a_scan_that_is_always_killed_does_not_block_the_store_or_the_report(story):

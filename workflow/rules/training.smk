@@ -28,6 +28,7 @@ rule train:
         mem_mb=lambda wildcards, attempt: attempt * experiments[wildcards.name].resources.mem_mb,
         runtime=lambda wildcards: experiments[wildcards.name].resources.runtime,
         gpu=lambda wildcards: experiments[wildcards.name].resources.gpus,
+        nodes=1,  # torchrun --standalone cannot use GPUs on two nodes
     shell:
         "{brainprep} train-job . {wildcards.job} --experiment {params.experiment:q} > {log} 2>&1"
 

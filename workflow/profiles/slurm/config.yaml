@@ -1,5 +1,5 @@
 # Slurm, in place of the default profile:  brainprep run --slurm,  or  snakemake --workflow-profile profiles/slurm
-# Each rule states its own memory, time, threads and GPUs, and asks for more when it is tried again.
+# Each rule states its own memory, time, threads and GPUs, and a job that runs out of one gets more of it.
 executor: slurm
 jobs: 100
 cores: 64  # for one job at most
