@@ -3,6 +3,7 @@
 With this folder on PYTHONPATH, each job writes small real files whose values follow its input, and notes
 its call in QUICK_ENGINE_CALLS. A scan named in QUICK_ENGINE_KILLS kills its own process, one in
 QUICK_ENGINE_HANGS never ends, and QUICK_ENGINE_ADDS shifts the values, as another machine might.
+The first call of all hangs too, as many times as QUICK_ENGINE_FIRST_HANGS says.
 """
 
 import contextlib
@@ -24,8 +25,12 @@ def _job(stream):
         from featurestore.grids import QUASIRAW_GRID, VBM_GRID
 
         name = source.name.split("_")[0]
-        with open(os.environ["QUICK_ENGINE_CALLS"], "a") as calls:  # noqa: PTH123
-            print(stream, name, file=calls)
+        with open(os.environ["QUICK_ENGINE_CALLS"], "a+") as calls:  # noqa: PTH123
+            print(call := f"{stream} {name}", file=calls)
+            calls.seek(0)
+            so_far = calls.read().splitlines()
+        if call == so_far[0] and so_far.count(call) <= int(os.environ.get("QUICK_ENGINE_FIRST_HANGS", 0)):
+            signal.pause()
         if name == os.environ.get("QUICK_ENGINE_KILLS"):
             os.kill(os.getpid(), signal.SIGKILL)
         if name == os.environ.get("QUICK_ENGINE_HANGS"):
