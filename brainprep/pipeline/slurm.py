@@ -84,10 +84,16 @@ def accounted_jobs(job_ids: Collection[str], options: Sequence[str] = ()) -> dic
 
 
 def partition_limits(partitions: str, options: Sequence[str] = ()) -> dict[str, int]:
-    """The longest `runtime` and the largest `mem_mb` that a job can have in any of these partitions."""
-    rows = ask(
-        "sinfo", "--noheader", "--all", "--exact", f"--partition={partitions}", "--format=%l|%m", *options
-    )
+    """The longest `runtime` and the largest `mem_mb` that a job can have in any of these partitions.
+
+    It raises if the controller is busy. Where sinfo is closed to users, there are no known limits.
+    """
+    try:
+        rows = ask("sinfo", "--noheader", "--exact", f"--partition={partitions}", "--format=%l|%m", *options)
+    except subprocess.CalledProcessError as error:
+        if may_accept_later(error.stderr):
+            raise ConnectionError(error.stderr) from None
+        return {}
     minutes = [_minutes(time_limit) for time_limit, _ in rows]
     memory_mb = max((int(memory.rstrip("+")) for _, memory in rows), default=0)
     limits = {"runtime": max(minutes)} if minutes and all(minutes) else {}
