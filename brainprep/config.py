@@ -84,6 +84,7 @@ class Config(BaseModel):
         None, description="For each scan; by default spare cores are shared out."
     )
     retry_failed: bool = False
+    hold_back: bool = Field(True, description="A stream stops at a fault that its first scans share.")
     change_recipe: bool = Field(False, description="Confirms that finished scans may be redone another way.")
     replace: bool = Field(False, description="Confirms that other files may replace finished scans.")
     images: Annotated[dict[str, Location], AfterValidator(_known_images)] = {}

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from featurestore.errors import BrainprepError
+
 if TYPE_CHECKING:
     from brainprep.pipeline.plan import Plan
 
@@ -29,6 +31,13 @@ def batch(rule: str, name: str, attempt: int, threads: int) -> None:
 
 
 @app.command()
+def release(stream: str) -> None:
+    from brainprep.pipeline.holding import Outcomes
+
+    Outcomes(_plan(), stream).release()
+
+
+@app.command()
 def see() -> None:
     from brainprep.pipeline.preflight import Sight
 
@@ -38,8 +47,11 @@ def see() -> None:
 @app.command()
 def store() -> None:
     from brainprep.pipeline.gather import gather
+    from brainprep.pipeline.holding import held_back
 
     plan = _plan()
+    if held_back(plan):
+        raise BrainprepError("The store waits for the scans that were held back.")
     gather(plan)
     plan.mark_current("store")
 

@@ -15,8 +15,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from brainprep.pipeline.holding import Outcomes
 from brainprep.pipeline.measure import is_measured, measure
 from brainprep.pipeline.plan import MEASURE, SCANS, Plan
+from brainprep.pipeline.records import Record
 from brainprep.pipeline.scan_jobs import ScanWork
 from brainprep.pipeline.scheduling import LAST_ATTEMPT, TRIES, journal, read_journal
 
@@ -44,23 +46,31 @@ class Batch:
             for step in (step for step, scans in self.waiting.items() if scan_id in scans):
                 if step == MEASURE:
                     self._measure(scan_id)
-                elif not (work.is_done(step) or self._stream(work, step)):
+                elif work.is_done(step):
+                    continue
+                elif self._may_start(scan_id, step) and Outcomes(self.plan, step).holds_back():
+                    break
+                elif not self._stream(work, step):
                     return False
         return True
 
     def _stream(self, work: ScanWork, stream: str) -> bool:
         scan_id = work.scan.scan_id
         if not self._may_start(scan_id, stream):
-            work.keep(stream, work.abandoned(stream, started=bool(self.attempts[scan_id, stream])))
+            self._keep(work, stream, work.abandoned(stream, started=bool(self.attempts[scan_id, stream])))
             return True
         with self._started(scan_id, stream):
             record = work.attempt(stream)
         has_a_try_left = len(self.attempts[scan_id, stream]) < TRIES and self.attempt < LAST_ATTEMPT - 1
-        if record.transient and has_a_try_left:
+        if record.transient and not record.setup_fault and has_a_try_left:
             print(f"{scan_id}, {stream}: {record.reason}", file=sys.stderr)  # it may show a lack of memory
             return False
-        work.keep(stream, record)
+        self._keep(work, stream, record)
         return True
+
+    def _keep(self, work: ScanWork, stream: str, record: Record) -> None:
+        Outcomes(self.plan, stream).note(work.scan.scan_id, record)
+        work.keep(stream, record)
 
     def _measure(self, scan_id: str) -> None:
         layout, show_faces = self.plan.layout, self.plan.config.show_faces

@@ -13,6 +13,7 @@ import psutil
 
 from brainprep.config import parse_config
 from brainprep.learn.layout import ModelFolder
+from brainprep.pipeline.holding import held_back
 from brainprep.pipeline.plan import Deployment, Plan
 from brainprep.pipeline.progress import show_progress
 from brainprep.pipeline.session import LOCAL, open_session
@@ -65,6 +66,9 @@ def launch(settings: Mapping[str, Any], arguments: Sequence[str], *, cores: int 
     os.environ.update(BRAINPREP_CACHE=str(cache_root()), XDG_CACHE_HOME=str(plan.layout.private / "cache"))
     with show_progress(plan) if plan.cohort_jobs and local and not dry else nullcontext():
         succeeded = args_to_api(options, parser)
+    if not succeeded and held_back(plan):  # the Snakefile has said why
+        print(*status_of(plan).lines(most=10), sep="\n")
+        return 1
     if not succeeded:
         print(*_last_words(plan), sep="\n", file=sys.stderr)
         return 1

@@ -82,6 +82,7 @@ class Plan(Setup):
     renamed: list[str] = []  # ids whose results have moved to one of `scans`
     scan_jobs: dict[str, list[str]]  # for each stream and for MEASURE, the scans that wait for it
     batches: dict[str, list[str]] = {}  # the scans of each SCANS job, by the first of them
+    first_scans: dict[str, list[str]] = {}  # by stream, the scans that go before the others
     keys: dict[str, str]  # for each cohort step, a digest of what it depends on besides the store
     cohort_jobs: list[str]
 
@@ -101,6 +102,7 @@ class Plan(Setup):
                 "scans": {i: scan for i, scan in self.scans.items() if i not in scan_ids},
                 "scan_jobs": {step: [] for step in self.scan_jobs},
                 "batches": {},
+                "first_scans": {},
                 "renamed": [],
             }
         )

@@ -104,3 +104,37 @@ def test_a_killed_recon_all_resumes_in_the_next_run(brainprep, phantom, tmp_path
     assert stages[:2] == ["-autorecon1", "-autorecon2"]
     assert set(stages[2:]) == {"-autorecon3"}
     assert Store(tmp_path / "out", include="all").scans.status_surface.tolist() == ["ok"]
+
+
+@pytest.fixture
+def four_heads(phantom, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    small = nib.load(phantom.path).slicer[::2, ::2, ::2]
+    for number in range(4):
+        nib.Nifti1Image(small.get_fdata() + number, small.affine).to_filename(folder / f"sub-{number}.nii")
+    return folder, tmp_path / "out", "--engine", "reference", "--streams", "vbm"
+
+
+def scans_given_to_cat12(calls):
+    return len(calls.read_text().splitlines()) - 1  # one call asks for the version
+
+
+def test_a_refused_grid_costs_one_scan(brainprep, four_heads, tmp_path):
+    faults = {"STAND_IN_FAULT": "CAT12 keeps its own voxels", "STAND_IN_CALLS": str(tmp_path / "calls")}
+    said = brainprep("run", *four_heads, status=1, **faults)
+    assert scans_given_to_cat12(tmp_path / "calls") == 1
+    assert "held back, since sub-0 failed" in said and "not on a 1.5 mm grid" in said
+    assert "1 failed, 3 waiting" in said and not (tmp_path / "out/store").exists()
+
+
+@pytest.mark.full
+def test_a_fault_that_the_first_scans_share_costs_three_and_a_mended_run_ends_whole(
+    brainprep, four_heads, tmp_path
+):
+    faults = {"STAND_IN_FAULT": "CAT12's Shooting fails", "STAND_IN_CALLS": str(tmp_path / "calls")}
+    assert "3 failed, 1 waiting" in brainprep("run", *four_heads, status=1, **faults)
+    assert scans_given_to_cat12(tmp_path / "calls") == 3
+    brainprep("run", *four_heads, "--retry-failed")
+    store = Store(tmp_path / "out", include="all")
+    assert store.scans.status.tolist() == ["ok"] * 4
+    assert store.table("structures", tiv="raw")["left_hippocampus"].between(1.5, 6).all()

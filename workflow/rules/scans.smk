@@ -10,6 +10,8 @@ for stream in apart:
     rule:
         name:
             stream
+        input:
+            lambda wildcards, stream=stream: turn_of(stream, wildcards.scan),
         output:
             ended(stream, "{scan}"),
         log:
