@@ -9,6 +9,9 @@ DESIKAN = (
     "superiortemporal", "supramarginal", "frontalpole", "temporalpole", "transversetemporal", "insula",
 )  # fmt: skip
 
+# The Desikan-Killiany-Tourville atlas shares three of Desikan's regions among their neighbours.
+DKT = tuple(name for name in DESIKAN if name not in ("bankssts", "frontalpole", "temporalpole"))
+
 DESTRIEUX = (
     "G_and_S_frontomargin", "G_and_S_occipital_inf", "G_and_S_paracentral", "G_and_S_subcentral",
     "G_and_S_transv_frontopol", "G_and_S_cingul-Ant", "G_and_S_cingul-Mid-Ant", "G_and_S_cingul-Mid-Post",

@@ -148,8 +148,11 @@ FEATURES = {
     )
 }
 VBM_ROI_272 = _vbm_roi(tuple(WHOLE_REGIONS.values()))
+DKT_ROI = _cortical("dkt_roi", cortex.DKT)  # only an import of FastSurfer gives it
 
 
 def standard_feature(name: str, size: int) -> Feature:
     """The standard feature of this name that has `size` values a scan: `vbm_roi` comes in two editions."""
+    if name == DKT_ROI.name:
+        return DKT_ROI
     return VBM_ROI_272 if (name, size) == ("vbm_roi", len(VBM_ROI_272.columns)) else FEATURES[name]

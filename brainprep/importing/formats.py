@@ -14,6 +14,7 @@ import pandas as pd
 
 from brainprep.importing import columns
 from brainprep.importing.anatomical_names import is_cortical
+from brainprep.reference.results.stats import MAY_BE_EMPTY
 from featurestore.schema import FEATURES
 from featurestore.tabular import bare
 
@@ -60,7 +61,6 @@ _STRUCTURES = {
     "wm_hypointensities": _Structure(2, None, "wmhypointensities"),
 }
 _TISSUES = ("vgm", "vwm", "vcsf")
-_MAY_BE_ZERO = ("inferior_lateral_ventricle", "wm_hypointensities")
 _SPELLINGS = {
     prefix + spelling: (side + name, structure)
     for name, structure in _STRUCTURES.items()
@@ -157,7 +157,7 @@ class Format:
         if self.tool == CAT12 or unit not in ML_PER_UNIT:
             return False
         if bare(name) in _SPELLINGS:
-            return not _SPELLINGS[bare(name)][0].endswith(_MAY_BE_ZERO)
+            return not _SPELLINGS[bare(name)][0].endswith(MAY_BE_EMPTY)
         return is_cortical(name) and not re.search(r"_(gm|wm|csf)_vol", columns.plain(name))
 
     def structures(self, regions: pd.DataFrame) -> pd.DataFrame:

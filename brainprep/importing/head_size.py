@@ -13,7 +13,7 @@ _POSSIBLE_ML = (300, 4000)
 # TIV varies by about 10 % among adults, and the size of their regions varies with it.
 _MAX_MISMATCH = 1.6
 _NO_HEAD = "Its TIV cannot be a head's, so it is missing."
-_BELOW_BRAIN = "Its TIV is smaller than its brain, so it is missing."
+BELOW_BRAIN = "Its TIV is smaller than its brain, so it is missing."
 _MISMATCH = "Its TIV is far from what its regions' volumes imply, so it is missing."
 _FIX = """Its adjusted volumes are missing too; tiv="raw" has them. Give a true 'tiv' with --participants."""
 # The sums that make up a brain, best first. From FreeSurfer 8, BrainSegVol includes the fluid around it.
@@ -47,7 +47,7 @@ def impossible_tiv(tiv_ml: pd.Series, regions: pd.DataFrame, units: pd.Series, r
     reasons = (
         pd.Series(None, tiv_ml.index, dtype="str")
         .mask(_is_mismatched(tiv_ml, volumes_ml), _MISMATCH)
-        .mask(brain_ml >= tiv_ml, _BELOW_BRAIN)
+        .mask(brain_ml >= tiv_ml, BELOW_BRAIN)
         .mask(tiv_ml.notna() & ~tiv_ml.between(*_POSSIBLE_ML), _NO_HEAD)
     )
     for scan_id, reason in reasons.dropna().items():

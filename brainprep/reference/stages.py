@@ -1,5 +1,6 @@
 """The reference engine, as the workflow sees it. No stream needs another, so each can choose its engine."""
 
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -87,7 +88,8 @@ STAGES = {
             freesurfer="desc-freesurfer_subject.tar.gz",
         ),
         coarsest_mm=1.5,
-        features=("xhemi", "desikan_roi", "destrieux_roi"),
+        feature=lambda name, _recipe: replace(FEATURES[name], stream="surface"),
+        features=("xhemi", "desikan_roi", "destrieux_roi", "structures"),
         cost=Cost(core_seconds=9 * HOUR, megabytes=320, memory_mb=8000, minutes=24 * 60),
         extra_memory_mb=_extra_freesurfer_memory_mb,
         methods=recipes.surface_methods,

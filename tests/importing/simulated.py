@@ -40,7 +40,7 @@ def subject(folder, person=1, version="7.4.1", holes=(10, 20), etiv_ml=1500, bra
         f"# Measure lhSurfaceHoles, lhSurfaceHoles, Number of holes, {holes[0]}, unitless\n"
         f"# Measure rhSurfaceHoles, rhSurfaceHoles, Number of holes, {holes[1]}, unitless\n"
         f"# Measure EstimatedTotalIntraCranialVol, eTIV, Estimated Volume, {etiv_ml * 1000}, mm^3\n"
-        "# ColHeaders Index StructName\n1 Left-Hippocampus\n",
+        f"# ColHeaders Index SegId Volume_mm3 StructName\n1 17 {4000 + person} Left-Hippocampus\n",
     )
     write(folder / "scripts/build-stamp.txt", f"freesurfer-linux-centos8_x86_64-{version}-20230613-7eb8460\n")
     write(folder / "scripts/recon-all.log", STEP + FINISHED)

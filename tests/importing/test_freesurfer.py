@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from brainprep.importing.formats import FREESURFER, Format
 from brainprep.reference.results.freesurfer import read_subject, version_of
 from featurestore import FEATURES
 from featurestore.cortex import DESIKAN
@@ -48,8 +49,12 @@ def test_every_value_of_a_real_subject_is_the_one_in_its_files(real_data, name):
         assert named(run, feature).to_dict() == pytest.approx(expected)
     aseg = (folder / "stats/aseg.stats").read_text()
     assert run.columns["etiv"] == pytest.approx(float(re.search(r"cranial Volume, ([\d.]+)", aseg)[1]) / 1000)
-    if ratio := re.search(r"Ratio of BrainSegVol to eTIV, ([\d.]+)", aseg):
-        assert run.metrics["brain_to_etiv"] == pytest.approx(float(ratio[1]), abs=1e-5)
+    if tissue := re.search(r"Volume Without Ventricles, ([\d.]+)", aseg):
+        assert run.metrics["brain_to_etiv"] == pytest.approx(float(tissue[1]) / 1000 / run.columns["etiv"])
+    rows = [line.split() for line in aseg.splitlines() if not line.startswith("#")]
+    by_name = pd.DataFrame({row[4]: [float(row[3])] for row in rows})  # the reader goes by label instead
+    expected = Format(FREESURFER).structures(by_name).iloc[0].to_dict()
+    assert named(run, "structures").to_dict() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", ["bert-v6", "stats-v7.4.1"])

@@ -9,10 +9,12 @@ from brainprep.cohort.problems import Problem
 from brainprep.importing.request import Request
 from brainprep.importing.runs import signatures, versions
 from brainprep.importing.runs.entries import Entries, Entry
-from brainprep.importing.runs.tools import Tool
-from brainprep.reference.results.run import Run
+from brainprep.importing.runs.tools import STRUCTURES, Tool
+from brainprep.reference.results.run import Run, UnsoundRunError
 from featurestore import Writer
 from featurestore.errors import ScanError, UsageError
+
+_READERS = 2  # Raise it when the readers take more from a run, so that stored runs are read again.
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Batch:
     """Every dict is by scan id."""
 
     tool: Tool
+    features: list[str]  # those that the store takes from this tool
     entries: Entries  # of the whole store, once this import is in it
     checksums: dict[str, str]  # of each run that has values
     scans: dict[str, Scan] = field(default_factory=dict)  # those in this source
@@ -37,7 +40,7 @@ class Batch:
         """What the next import compares. The checksum ties it to the values in this very store."""
         if scan_id in self.unreadable:
             return ""
-        return f"{self.signatures[scan_id]} {self.checksums.get(scan_id)}"
+        return f"{self.signatures[scan_id]} {self.checksums.get(scan_id)} {_READERS}"
 
 
 def read_batch(
@@ -49,8 +52,11 @@ def read_batch(
     request: Request,
 ) -> Batch:
     """Read the runs whose files differ from what is `known`, and refuse what must not enter the store."""
-    stored = {scan_id: sha256 for name in tool.features for scan_id, sha256 in writer.stored(name).items()}
-    batch = Batch(tool, dict(before), dict(stored))
+    features = list(tool.features)
+    if STRUCTURES in writer.features and writer.features[STRUCTURES].stream == tool.stream:
+        features.append(STRUCTURES)
+    stored = {scan_id: sha256 for name in features for scan_id, sha256 in writer.stored(name).items()}
+    batch = Batch(tool, features, dict(before), dict(stored))
     for scan in request.progress(runs):
         scan_id, entry = scan.scan_id, before.get(scan.scan_id)
         if batch.scans.setdefault(scan_id, scan) is not scan:
@@ -75,7 +81,8 @@ def _read(batch: Batch, scan: Scan) -> None:
         run = tool.read(scan.path)
     except (ScanError, OSError) as error:
         reason = error.message if isinstance(error, ScanError) else f"It cannot be read: {error}."
-        if stored and checksum in (None, stored) and not earlier.reason:
+        is_same_run = stored and checksum in (None, stored)
+        if is_same_run and not earlier.reason and not isinstance(error, UnsoundRunError):
             batch.unreadable[scan_id] = reason
         else:
             batch.entries[scan_id] = Entry(source, reason, earlier.version, earlier.numbers)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from brainprep.importing.head_size import BELOW_BRAIN
 from brainprep.importing.runs.tools import CAT12, FREESURFER, TOOLS, Tool
 from featurestore import Writer
 from qc.paths import without_folders
@@ -17,7 +18,17 @@ _PER_STREAM = ("status", "reason", "source", "version", "notes", "qc_pass")
 OWN_COLUMNS = (
     *(f"{name}_{stream}" for name in _PER_STREAM for stream in STREAMS),
     *(name for tool in TOOLS for name in tool.columns),
-    *("tiv_method", "status", "reason", "qc_pass", "person", "best_run", "duplicate_of", "same_person_as"),
+    *(
+        "tiv_method",
+        "tiv_reason",
+        "status",
+        "reason",
+        "qc_pass",
+        "person",
+        "best_run",
+        "duplicate_of",
+        "same_person_as",
+    ),
     "imported_from",
 )
 ETIV_METHOD = f"{FREESURFER.name} eTIV"
@@ -91,14 +102,22 @@ def as_tables(entries: dict[Tool, Entries], scan_ids: pd.Index) -> tuple[pd.Data
     table = pd.concat(columns, axis="columns")
     failed = table.filter(like="status_").eq("failed").any(axis="columns")
     table["status"] = failed.map({True: "failed", False: "ok"})
-    return _with_tiv(table), pd.concat(metrics, axis="columns")
+    measures = pd.concat(metrics, axis="columns")
+    return _with_tiv(table, measures), measures
 
 
-def _with_tiv(table: pd.DataFrame) -> pd.DataFrame:
+def _with_tiv(table: pd.DataFrame, metrics: pd.DataFrame) -> pd.DataFrame:
     """One method for the whole store, since the two differ by several per cent.
 
     CAT12's comes first: it measures the volume inside the skull, which FreeSurfer only infers.
     """
     measured, inferred = (column for _, column in table.reindex(columns=["tiv", "etiv"]).items())
-    tiv, method = (measured, CAT12.name) if measured.notna().any() else (inferred, ETIV_METHOD)
+    tiv, method = measured, CAT12.name
+    if measured.isna().all():
+        impossible = metrics.reindex(columns=["brain_to_etiv"])["brain_to_etiv"] >= 1
+        tiv, method = inferred.mask(impossible), ETIV_METHOD
+        if impossible.any():
+            table = table.assign(
+                tiv_reason=pd.Series(BELOW_BRAIN, table.index, dtype="str").where(impossible)
+            )
     return table.assign(tiv=tiv, tiv_method=pd.Series(method, table.index, dtype="str").where(tiv.notna()))

@@ -9,18 +9,21 @@ from typing import NamedTuple
 from brainprep.cohort import names
 from brainprep.cohort.names import Scan
 from brainprep.cohort.problems import Problem, Report, ignore
-from brainprep.reference.results import cat12, freesurfer
+from brainprep.reference.results import cat12, fastsurfer, freesurfer
 from featurestore.errors import UsageError
 
 _SUBJECT_SIGNS = (
     *("stats/aseg.stats", "stats/lh.aparc.stats", "stats/rh.aparc.stats", "mri/orig", "mri/orig.mgz"),
     *("scripts/recon-all.log", "scripts/build-stamp.txt"),
+    *fastsurfer.FILES,
 )
 _TEMPLATE = re.compile(r"fsaverage.*|cvs_avg35.*|[lr]h\.EC_average|V1_average|xhemi")
 _CAT12_FILE = re.compile(r"cat(?:ROI)?_(.+)\.xml|catlog_(.+)\.txt|mwp1(.+)\.nii(?:\.gz)?")
 _CAT12_SUBFOLDERS = ("report", "label", "mri")
 _CAT12_ERROR_FOLDER = re.compile(r"\w+\.line\d+\..*")
-_NAMED_FOR_THE_TOOL = re.compile(r"(freesurfer|fs|recon|recon-all|cat12)([-_ v]*\d+\.[\d.]+)?", re.IGNORECASE)
+_NAMED_FOR_THE_TOOL = re.compile(
+    r"(freesurfer|fastsurfer|fs|recon|recon-all|cat12)([-_ v]*\d+\.[\d.]+)?", re.IGNORECASE
+)
 _NOT_A_PERSON = "This is a template or a mirror image, not a person, so it is left out."
 _LONGITUDINAL = "This is a result of a longitudinal stream, so it is left out."
 
@@ -92,7 +95,11 @@ def _walk(folder: Path, seen: set[tuple[int, int] | None], report: Report) -> It
 
 
 def _subject(folder: Path, content: list[str], report: Report) -> Iterator[_Place]:
-    if ".long." in folder.name or "base-tps" in content or (folder / "scripts/long.base").exists():
+    if (
+        ".long." in folder.name
+        or any(name.startswith("base-tps") for name in content)
+        or (folder / "scripts/long.base").exists()
+    ):
         report(Problem("note", folder.name, _LONGITUDINAL))
     elif (folder / "scripts/make_average_surface.log").exists():
         report(Problem("note", folder.name, _NOT_A_PERSON))

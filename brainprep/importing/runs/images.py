@@ -16,7 +16,7 @@ from featurestore.resources import nifti
 from qc.images import Hemisphere, Volume, transform
 
 _HEADS = ("mri/orig.mgz", "mri/T1.mgz", "mri/nu.mgz", "mri/norm.mgz", "mri/brainmask.mgz")
-_LABELS = ("mri/aparc+aseg.mgz", "mri/aseg.mgz")
+_LABELS = ("mri/aparc+aseg.mgz", "mri/aseg.mgz", "mri/aparc.DKTatlas+aseg.deep.mgz")
 _SURFACES = ("white", "pial", "inflated", "thickness")
 # Values of FreeSurferColorLUT.txt. All other labels are grey matter.
 _WHITE = (2, 7, 16, 28, 41, 46, 60, 77, 85, 251, 252, 253, 254, 255)

@@ -12,9 +12,10 @@ from brainprep.importing.request import MAX_BRAIN_TO_TIV
 from brainprep.importing.runs.batch import Batch
 from brainprep.importing.runs.entries import Entries, Entry
 from brainprep.importing.runs.tools import CAT12, FREESURFER, Tool
+from brainprep.importing.runs.versions import is_fastsurfer
 from brainprep.pipeline.layout import Layout
 from brainprep.reference.recipes import CITATIONS
-from brainprep.reference.results import cat12
+from brainprep.reference.results import cat12, fastsurfer
 from featurestore import Store
 from qc.report import ScanRecord, write_reports
 
@@ -23,9 +24,17 @@ _MEASURED = {
     CAT12: "Grey matter maps and volumes, intracranial volume and quality ratings come from {runs} of CAT12 "
     "(Gaser et al., 2024), version {versions}, made beforehand and imported unchanged.",
     FREESURFER: "Cortical measures in the Desikan (Desikan et al., 2006) and Destrieux (Destrieux et al., "
-    "2010) regions, eTIV and Euler numbers come from {runs} of FreeSurfer (Fischl, 2012), version "
-    "{versions}, made beforehand and imported unchanged.",
+    "2010) regions, subcortical volumes, eTIV and Euler numbers come from {runs} of FreeSurfer "
+    "(Fischl, 2012), version {versions}, made beforehand and imported unchanged.",
 }
+_FASTSURFER = (
+    "Regional measures come from {runs} of FastSurfer (Henschel et al., 2020), version {versions}, made "
+    "beforehand and imported unchanged."
+)
+_FASTSURFER_CITATION = (
+    "Henschel L et al. (2020). FastSurfer - A fast and accurate deep learning based neuroimaging pipeline. "
+    "NeuroImage 219."
+)
 _XHEMI = "Both hemispheres were then registered to the left side of fsaverage_sym (Greve et al., 2013)."
 
 
@@ -46,8 +55,13 @@ def tell(batches: list[Batch], scans: pd.DataFrame, report: Report) -> None:
                 report(Problem("warning", scan_id, _SMALL_ETIV, fix))
         total, fresh = len(batch.scans), len(batch.fresh)
         counts = f"{fresh:,} new or changed, {total - fresh - failed:,} unchanged, {failed:,} failed"
-        report(Problem("note", None, f"{counted(total, 'run')} of {batch.tool.name}: {counts}."))
-    if "etiv" in scans:
+        is_fast = any(is_fastsurfer(entry.version or "") for entry in batch.entries.values())
+        name = fastsurfer.TOOL if is_fast else batch.tool.name
+        report(Problem("note", None, f"{counted(total, 'run')} of {name}: {counts}."))
+    if "tiv_reason" in scans:
+        for scan_id, reason in scans["tiv_reason"].dropna().items():
+            report(Problem("warning", scan_id, reason, """Its volumes are there with tiv="raw"."""))
+    elif "etiv" in scans:
         message = (
             "Its TIV and scaled volumes are missing: eTIV and the others' CAT12 TIV differ systematically."
         )
@@ -68,6 +82,7 @@ def write_report(
         "xhemi" in store.features
     )
     text = " ".join(methods)
+    citations = [*(one for tool in entries for one in CITATIONS[tool.stream]), _FASTSURFER_CITATION]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # `tell` has named each absent TIV
         index = write_reports(
             store,
@@ -77,9 +92,7 @@ def write_report(
             config=config.qc,
             show_faces=config.show_faces,
             methods=methods,
-            citations=[
-                one for tool in entries for one in CITATIONS[tool.stream] if f"({one.split()[0]}" in text
-            ],
+            citations=[one for one in citations if f"({one.split()[0]}" in text],
         )
     passed = int(store.scans["qc_pass"].sum())
     report(Problem("note", None, f"{passed:,} of {counted(len(store), 'scan')} passed QC: see {index}"))
@@ -87,7 +100,9 @@ def write_report(
 
 def _methods(tool: Tool, runs: Entries) -> str:
     made_by = sorted({entry.version for entry in runs.values() if entry.version})
-    return _MEASURED[tool].format(runs=counted(len(runs), "run"), versions=" and ".join(made_by) or "unknown")
+    text = _FASTSURFER if any(map(is_fastsurfer, made_by)) else _MEASURED[tool]
+    versions = " and ".join(version.removeprefix(f"{fastsurfer.TOOL}-") for version in made_by)
+    return text.format(runs=counted(len(runs), "run"), versions=versions or "unknown")
 
 
 def _record(scan_id: str, entries: dict[Tool, Entries]) -> ScanRecord:
@@ -100,4 +115,6 @@ def _record(scan_id: str, entries: dict[Tool, Entries]) -> ScanRecord:
 
 
 def _log(tool: Tool, run: Path) -> Path:
-    return cat12.locate(run.parent, run.name).log if tool is CAT12 else run / "scripts/recon-all.log"
+    if tool is CAT12:
+        return cat12.locate(run.parent, run.name).log
+    return run / (fastsurfer.LOG if fastsurfer.made(run) else "scripts/recon-all.log")

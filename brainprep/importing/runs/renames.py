@@ -20,7 +20,7 @@ def take_over_renamed(batch: Batch, writer: Writer) -> dict[str, str]:
         and batch.checksums.get(old) in by_checksum
         and not any(map(os.path.exists, batch.tool.result_files(entry.path)))
     }
-    for name in [name for name in batch.tool.features if name in writer.features] if new_ids else ():
+    for name in [name for name in batch.features if name in writer.features] if new_ids else ():
         store, held = Store(writer.path, include="all"), writer.stored(name)
         values, origins = store.array(name), store.provenance(name)["provenance"]
         for old, new in new_ids.items():

@@ -4,15 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from brainprep.reference.results import cat12, freesurfer
+from brainprep.reference.results import cat12, fastsurfer, freesurfer
 from brainprep.reference.results.run import Run
+from brainprep.reference.results.stats import both_sides
+
+STRUCTURES = "structures"  # Both tools give this feature, and a store holds one tool's.
 
 
 @dataclass(frozen=True, eq=False)
 class Tool:
     name: str
     stream: str
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # those that only it gives
     columns: tuple[str, ...]  # the numbers that it gives to the scans table
     metrics: tuple[str, ...]  # and those that it gives to QC
     read: Callable[[Path], Run]
@@ -30,14 +33,27 @@ CAT12 = Tool(
     result_files=lambda run: [cat12.locate(run.parent, run.name).report],
     watched_files=lambda run: list(cat12.locate(run.parent, run.name)),
 )
+
+
+def _read_subject(folder: Path) -> Run:
+    return fastsurfer.read_subject(folder) if fastsurfer.made(folder) else freesurfer.read_subject(folder)
+
+
+def _subject_results(folder: Path) -> list[Path]:
+    if fastsurfer.made(folder):
+        return fastsurfer.result_files(folder)
+    return [folder / name for name in both_sides("aparc")]
+
+
+# FastSurfer's subjects take FreeSurfer's place in a store, under their own recipe.
 FREESURFER = Tool(
     freesurfer.TOOL,
     "surface",
-    features=("desikan_roi", "destrieux_roi", "xhemi"),
+    features=("desikan_roi", "destrieux_roi", "dkt_roi", "xhemi"),
     columns=("etiv",),
     metrics=("euler", "brain_to_etiv"),
-    read=freesurfer.read_subject,
-    result_files=lambda run: [run / "stats/lh.aparc.stats", run / "stats/rh.aparc.stats"],
-    watched_files=lambda run: [run / name for name in freesurfer.FILES],
+    read=_read_subject,
+    result_files=_subject_results,
+    watched_files=lambda run: [run / name for name in (*freesurfer.FILES, *fastsurfer.FILES)],
 )
 TOOLS = (CAT12, FREESURFER)

@@ -49,6 +49,7 @@ def import_runs(request: Request, store: Path) -> None:
         refuse_other_kinds(writer, KIND)
         people, entries, batches, new_ids = _read(found, writer, layout, request)
         people = _with_table(people, request)
+        values.choose_structures(batches, entries, writer, request.report)
         for batch in batches:
             _write(batch, writer, config, layout, request)
         if renamed := {old: new for old, new in new_ids.items() if old not in people.index}:
@@ -128,7 +129,8 @@ def _read(
     paths = signatures.load(_paths_file(layout))
     paths |= {source_key(str(run.path)): str(run.path) for runs in found.values() for run in runs}
     entries = {tool: read_entries(writer, tool, paths) for tool in TOOLS}
-    withdrawn, new_ids = Withdrawn.load(layout), {}
+    withdrawn = Withdrawn.load(layout)
+    new_ids: dict[str, str] = {}
     batches, seen = [], {entry.version for runs in entries.values() for entry in runs.values()}
     for tool, other in ((CAT12, FREESURFER), (FREESURFER, CAT12)):
         if tool.name in found:

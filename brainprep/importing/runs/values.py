@@ -1,24 +1,26 @@
 """Bringing a batch's features into the store, and its images to QC."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from brainprep.cohort.names import Scan
-from brainprep.cohort.problems import Problem
+from brainprep.cohort.problems import Problem, Report
 from brainprep.importing.request import Request
 from brainprep.importing.runs import images, versions
 from brainprep.importing.runs.batch import Batch
+from brainprep.importing.runs.entries import Entries
 from brainprep.importing.runs.measures import Measures
-from brainprep.importing.runs.tools import CAT12
+from brainprep.importing.runs.tools import CAT12, FREESURFER, STRUCTURES, TOOLS, Tool
 from brainprep.reference.resources import reference_resources
 from brainprep.reference.results import cat12
 from brainprep.reference.results.freesurfer import PARCELLATIONS
 from brainprep.templates.cache import SPACE, template_folder
 from brainprep.templates.resources import GM_MASK_THRESHOLD
-from featurestore import Feature, Writer
+from featurestore import Feature, Store, Writer
 from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
 from featurestore.manifest import Recipe
@@ -27,22 +29,50 @@ from featurestore.resources import nifti
 from featurestore.schema import FEATURES, VBM_ROI_272, standard_feature
 
 
+def choose_structures(
+    batches: list[Batch], entries: dict[Tool, Entries], writer: Writer, report: Report
+) -> None:
+    """A store keeps the tool whose structures it has. One that has none takes FreeSurfer's, if it can."""
+    if STRUCTURES in writer.features:
+        chosen = next(tool for tool in TOOLS if tool.stream == writer.features[STRUCTURES].stream)
+    else:
+        chosen = FREESURFER if any(not run.reason for run in entries.get(FREESURFER, {}).values()) else CAT12
+    for batch in batches:
+        if batch.tool is chosen and STRUCTURES not in batch.features:
+            batch.features.append(STRUCTURES)
+        elif batch.tool is not chosen and any(STRUCTURES in run.tables for run in batch.fresh.values()):
+            message = f"`structures` holds {chosen.name}'s volumes alone, as the two tools' differ."
+            report(Problem("note", None, message, f"For {batch.tool.name}'s, import it into a new folder."))
+
+
 def put_tables(batch: Batch, writer: Writer) -> None:
     """Put the fresh runs' regions. Only other results replace values, never a failure or a lost file."""
-    for name in batch.tool.features:
-        for scan_id, sha256 in writer.stored(name).items():
-            run = batch.fresh.get(scan_id)
-            if run and (batch.checksums[scan_id] != sha256 or name in run.tables):
-                writer.drop(name, scan_id)
+    for name in batch.features:
         runs = {scan_id: run for scan_id, run in batch.fresh.items() if name in run.tables}
+        tables = _filled({scan_id: run.tables[name] for scan_id, run in runs.items()}, name, batch, writer)
+        for scan_id, sha256 in writer.stored(name).items():
+            if scan_id in runs or (scan_id in batch.fresh and batch.checksums[scan_id] != sha256):
+                writer.drop(name, scan_id)
         if runs:
-            size = next(iter(runs.values())).tables[name].size
-            define(writer, standard_feature(name, size), [run.recipe for run in runs.values()])
+            feature = standard_feature(name, next(iter(tables.values())).size)
+            define(writer, replace(feature, stream=batch.tool.stream), [run.recipe for run in runs.values()])
         for scan_id, run in runs.items():
             origin = {"recipe": run.recipe}
             writer.put(
-                name, scan_id, run.tables[name], input_sha256=batch.checksums[scan_id], provenance=origin
+                name, scan_id, tables[scan_id], input_sha256=batch.checksums[scan_id], provenance=origin
             )
+
+
+def _filled(tables: dict[str, np.ndarray], name: str, batch: Batch, writer: Writer) -> dict[str, np.ndarray]:
+    """Where a file of the same run has gone, such as one hemisphere's, the store's values fill the gap."""
+    stored = writer.stored(name)
+    gaps = [i for i, table in tables.items() if stored.get(i) == batch.checksums[i] and np.isnan(table).any()]
+    if not gaps:
+        return tables
+    earlier = Store(writer.path, include="all").table(name, tiv="raw").reindex(gaps).to_numpy()
+    return tables | {
+        i: np.where(np.isnan(tables[i]), row, tables[i]) for i, row in zip(gaps, earlier, strict=True)
+    }
 
 
 def define(writer: Writer, feature: Feature, recipes: list[Recipe]) -> None:
@@ -106,7 +136,7 @@ def _put_map(batch: Batch, scan: Scan, writer: Writer, has_map: bool) -> np.ndar
 
 def settle(batch: Batch, writer: Writer) -> None:
     """Let each recipe say what the feature now holds, and give it its mask or atlas."""
-    for name in [name for name in batch.tool.features if name in writer.features]:
+    for name in [name for name in batch.features if name in writer.features]:
         recipes = recipes_of(writer, name)
         if not recipes:
             writer.remove_feature(name)

@@ -9,19 +9,28 @@ from brainprep.cohort.summary import counted
 from brainprep.importing.request import Request
 from brainprep.importing.runs.entries import Entries
 from brainprep.importing.runs.tools import CAT12, Tool
-from brainprep.reference.results import cat12
+from brainprep.reference.results import cat12, fastsurfer
 from featurestore.errors import UsageError
 from featurestore.manifest import Recipe, canonical
 
 
 def label(tool: Tool, recipe: Recipe) -> str:
-    """The version, and each of CAT12's settings that is not today's default: "12.9-r2577,regstr=0"."""
+    """The version, and each of CAT12's settings that is not today's default: "12.9-r2577,regstr=0".
+
+    FastSurfer's has the tool's name and its mode, if any: "FastSurfer-2.3.3,seg_only".
+    """
+    if recipe["tool"] == fastsurfer.TOOL:
+        return ",".join(filter(None, [f"{fastsurfer.TOOL}-{recipe['version']}", recipe.get("mode")]))
     if tool is not CAT12:
         return str(recipe["version"])
     used = {"template": recipe["template"], **recipe["parameters"]}
     usual = cat12.Settings()._asdict()
     changed = [f"{name}={used[name]}".removesuffix(".0") for name in usual if used[name] != usual[name]]
     return ",".join([recipe["version"], *changed])
+
+
+def is_fastsurfer(version: str) -> bool:
+    return version.startswith(fastsurfer.TOOL)
 
 
 def chosen(present: Collection[str], wanted: Iterable[str]) -> set[str]:
@@ -41,6 +50,12 @@ def check(tool: Tool, before: Entries, after: Entries, request: Request) -> None
     listing = "; ".join(
         f"{name} ({counted(n, 'run')}, such as {first[name]})" for name, n in counts.most_common()
     )
+    if len(set(map(is_fastsurfer, counts))) > 1:
+        raise UsageError(
+            f"The store would hold results of both FreeSurfer and FastSurfer: {listing}.",
+            f"They cannot be pooled. Give each its own OUTPUT, with --tool-version {fastsurfer.TOOL} and "
+            f"--tool-version {next(name for name in counts if not is_fastsurfer(name))}.",
+        )
     # Without a build stamp, FreeSurfer's 6.0.0 is known only as 6.0.
     fullest = max(counts, key=len, default="")
     may_be_one = all(fullest == name or fullest.startswith(f"{name}.") for name in counts)

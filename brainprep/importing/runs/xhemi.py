@@ -37,6 +37,11 @@ def put_xhemi(
     scans = [scan for scan in batch.succeeded if scan.scan_id not in held]
     if not scans:
         return {}
+    if lacking := sorted({scan.scan_id for scan in scans} - writer.stored("desikan_roi").keys()):
+        raise UsageError(
+            f"--xhemi needs the Desikan atlas, which {lacking[0]} lacks.",
+            "FastSurfer makes it with --fsaparc.",
+        )
     image, licence = tools.image("freesurfer"), tools.licence()
     version = probes.freesurfer_version(image)
     recipes = {

@@ -12,7 +12,7 @@ import numpy as np
 
 from brainprep.reference.results.cat12_warnings import read_warnings
 from brainprep.reference.results.regrid import onto_vbm_grid
-from brainprep.reference.results.run import Run
+from brainprep.reference.results.run import Run, UnsoundRunError
 from featurestore.errors import ScanError
 from featurestore.neuromorphometrics import REGIONS, WHOLE_REGIONS
 from featurestore.structures import STRUCTURES
@@ -143,7 +143,7 @@ def read_run(files: Files) -> Run:
         raise ScanError(_logged_error(log) or f"CAT12 failed: its report has no {' or '.join(lacking)}.")
     warnings = read_warnings(report, log)
     if any(warning.means_another_warp for warning in warnings):
-        raise ScanError(
+        raise UnsoundRunError(
             "CAT12's registration failed (regError), and it made the map and regions with SPM's coarser warp."
         )
     volumes = zip(("csfv", "gmv", "wmv"), _vector(report, "subjectmeasures/vol_abs_CGW"), strict=False)

@@ -5,6 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from featurestore.errors import ScanError
+
+
+class UnsoundRunError(ScanError):
+    """The run's files are whole, and say that its values are wrong. Values stored from it are wrong too."""
+
 
 @dataclass(frozen=True)
 class Run:
