@@ -48,6 +48,11 @@ def air_signal(raw: Volume, to_template: np.ndarray, template: Volume) -> float:
     return float(max(high - RAYLEIGH_90TH_OVER_MEDIAN * median, 0) / brain)
 
 
+def has_made_up_header(raw: Volume) -> bool:
+    """Whether the affine holds voxel sizes and nothing else, as when a script saves an array."""
+    return bool(np.allclose(raw.affine, np.diag(np.diag(raw.affine))))
+
+
 def cut_area_cm2(raw: Volume, mask: Volume) -> float:
     """The largest area of brain on one face of the field of view. Padding with zeros does not hide it."""
     filled = raw.data != 0

@@ -17,7 +17,7 @@ class QCConfig(BaseModel):
     # Calibrated here.
     min_vbm_corr: float | None = 0.3
     min_surface_corr: float | None = 0.3
-    min_quasiraw_template_corr: float | None = 0.55
+    min_quasiraw_template_corr: float | None = 0.6
     min_vbm_template_corr: float | None = 0.2
     min_surface_template_corr: float | None = 0.6
     min_t1_contrast: float | None = 0.09
@@ -39,3 +39,17 @@ class QCConfig(BaseModel):
     max_wm_fraction: float | None = 0.55
     max_folded_fraction: float | None = 0.001
     max_site_outlier: float | None = 5.0
+    max_clipped_fraction: float | None = 0.02
+    max_wrapped_fraction: float | None = 0.001
+    max_residual_bias: float | None = 1.55
+    max_bright_veins_ml: float | None = 0.2
+
+    # The engines' limits on voxel size, for scans whose voxels are finer than their slices were.
+    max_interpolated_from_mm: float | None = 2.18
+    max_original_slice_mm: float | None = 1.55
+
+    # Flags, which are 0 or 1.
+    max_misread: float | None = 1.0
+    max_made_up_header: float | None = 1.0
+    max_contrast_agent: float | None = 1.0
+    max_in_template_space: float | None = 1.0

@@ -5,14 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from qc.images import Volume
+from qc.images import MAD_TO_SD, Volume
 from qc.marks import ICR_ANCHORS, NCR_ANCHORS, WORST_MARK, image_quality_rating, mark
 
 # CAT12 measures noise in blocks of two voxels a side, after a mean over neighbours. We keep the scale that
 # this has at 1 mm for every scan: in blocks of 4 mm, anatomy alone earns the best scan a mark of 4.
 BLOCK_MM = 2.0
 SMOOTHING_BLOCKS = 0.45  # The Gaussian that damps white noise as much as that mean does.
-NOISE_FACTOR = 1.25 * 8**0.4
+NOISE_FACTOR = 1.68  # What CAT12's method gives for white noise whose SD in a block equals the contrast.
+# CAT12 counts the texture of white matter as noise, and that grows with age. We give every scan a young
+# brain's, so that the marks keep CAT12's scale.
+YOUNG_TEXTURE = 0.1
+CONTRAST_PER_SD = 1.35  # In a young brain, the GM-WM gap over the SD of all its intensities.
+GREY_WHITE_SLOPE = 0.55  # About the slope at the GM-WM boundary over the brain's 90th percentile.
 
 MIN_DEEP_BLOCKS = 200  # 1.6 ml: with less deep white matter than this there is nothing to measure.
 _FACES = ndimage.generate_binary_structure(3, 1)
@@ -29,11 +34,16 @@ class Brain(NamedTuple):
     white: float
 
 
-def image_quality(raw: Volume | None, corrected: Volume, mask: Volume) -> dict[str, float]:
-    """NCR, ICR and IQR as CAT12 marks, and edge clarity. With no white matter, NCR is the worst mark."""
-    resolution_mm = float(np.sqrt(np.mean((raw or corrected).grid.spacing_mm ** 2)))
+def image_quality(
+    raw: Volume | None, corrected: Volume, mask: Volume, resolution_mm: float | None = None
+) -> dict[str, float]:
+    """NCR, ICR and IQR as CAT12 marks, and edge clarity. With no white matter, NCR is the worst mark.
+
+    `resolution_mm` is the root mean square of the real resolution, by default that of the voxels.
+    """
+    resolution_mm = resolution_mm or float(np.sqrt(np.mean((raw or corrected).grid.spacing_mm ** 2)))
     brain = find_tissues(corrected, mask)
-    ncr = mark(noise_to_contrast(brain), NCR_ANCHORS) if brain else WORST_MARK
+    ncr = mark(float(np.hypot(noise_to_contrast(brain), YOUNG_TEXTURE)), NCR_ANCHORS) if brain else WORST_MARK
     metrics = {"resolution_mm": resolution_mm, "ncr": ncr, "iqr": image_quality_rating(ncr, resolution_mm)}
     if brain:
         metrics["edge_clarity"] = edge_clarity(brain)
@@ -74,11 +84,16 @@ def _three_means(values: np.ndarray) -> list[float]:
 
 
 def noise_to_contrast(brain: Brain) -> float:
-    """Raw NCR: the median SD among a block and its six neighbours in deep WM, over the GM-WM gap."""
-    centres = np.argwhere(brain.deep)
-    neighbours = [brain.smooth[tuple((centres + step).T)] for step in np.argwhere(_FACES) - 1]
-    noise = np.median(np.std(neighbours, axis=0, ddof=1))
-    return float(NOISE_FACTOR * noise / (brain.white - brain.grey))
+    """Noise in deep WM over the spread of the brain's intensities, on the scale of CAT12's raw NCR.
+
+    A second difference along each axis in turn leaves noise, and little of lesions or other anatomy
+    (Immerkaer, 1996). The spread, unlike the GM-WM gap, does not fall with age.
+    """
+    detail = brain.blocks.data
+    for axis in range(3):
+        detail = ndimage.correlate1d(detail, np.array([1, -2, 1]) / 6**0.5, axis)
+    noise = MAD_TO_SD * np.median(abs(detail[brain.deep]))
+    return float(NOISE_FACTOR * noise / (CONTRAST_PER_SD * brain.smooth[brain.inside].std()))
 
 
 def bias_to_contrast(raw: Volume, brain: Brain) -> float:
@@ -91,14 +106,12 @@ def bias_to_contrast(raw: Volume, brain: Brain) -> float:
 
 
 def edge_clarity(brain: Brain) -> float:
-    """The median slope at the grey-white boundary over that in deep WM.
+    """The slope of the brain's steeper edges over the median slope in deep WM.
 
-    Motion lowers the first by blur and raises the second by ringing.
+    Motion lowers the first by blur and raises the second by ringing. Age makes WM less even too, but it
+    adds edges between brain and CSF, which the GM-WM boundary alone would miss.
     """
     slope = np.linalg.norm(np.gradient(brain.blocks.data, *brain.blocks.grid.spacing_mm), axis=0)
-    gap = brain.white - brain.grey
-    boundary = brain.inside & (abs(brain.smooth - (brain.grey + gap / 2)) < 0.15 * gap)
-    floor = gap * 1e-3  # A drawn image may have white matter that is quite flat.
-    return (
-        float(np.median(slope[boundary]) / max(np.median(slope[brain.deep]), floor)) if boundary.any() else 0
-    )
+    floor = (brain.white - brain.grey) * 1e-3  # A drawn image may have white matter that is quite flat.
+    edges = GREY_WHITE_SLOPE * np.quantile(slope[brain.inside], 0.9)
+    return float(edges / max(np.median(slope[brain.deep]), floor))

@@ -1,7 +1,7 @@
 """What an engine hands to QC, and how QC reads an image at world coordinates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from nibabel.spatialimages import SpatialImage
 from scipy import ndimage
 
 from featurestore.grids import Grid
+
+MAD_TO_SD = 1.4826  # For a normal distribution.
 
 
 class Hemisphere(NamedTuple):
@@ -29,7 +31,8 @@ class ScanImages:
     The first five lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
     bias-corrected but not denoised. `tissues` is 1 GM, 2 WM, 3 CSF. `to_template` maps the scan's world to
     the template's. `warped` is the T1 image after the non-linear registration, and is only drawn.
-    `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels.
+    `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels. `flags` are what is
+    known of the scan from outside its images, by the names of `qc.rules.METRICS`.
     """
 
     raw: SpatialImage | None = None
@@ -45,6 +48,7 @@ class ScanImages:
     vbm_template: SpatialImage | None = None
     surfaces: Mapping[str, Hemisphere] | None = None
     xhemi: np.ndarray | None = None
+    flags: Mapping[str, bool] = field(default_factory=dict)
 
 
 class Volume(NamedTuple):

@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from featurestore.files import atomic, write_text
-from qc import alignment, artefacts, pictures, vectors
+from qc import alignment, artefacts, intensity, pictures, vectors
 from qc.files import FILES, MEASURES, SHEET, VECTORS, pictures_to_show, read_measures, read_sheet, read_vector
 from qc.image_quality import image_quality
 from qc.images import Hemisphere, ScanImages, ScanVolumes
+from qc.resolution import resolution_metrics
 from qc.slices import slice_rows
 from qc.thickness_picture import thickness_row
 
@@ -38,7 +39,7 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
     >>> measure_scan(ScanImages(raw=nibabel.load("T1w.nii.gz")), Path("measures/sub-01"))  # doctest: +SKIP
     """
     scan = ScanVolumes(images)
-    metrics = _metrics(scan, images.to_template)
+    metrics = _metrics(scan, images.to_template) | {name: float(on) for name, on in images.flags.items()}
     rows = slice_rows(scan, images, metrics.get("excess_brain", 0), show_faces=show_faces)
     if images.surfaces:
         rows["thickness"] = thickness_row(images.surfaces)
@@ -84,18 +85,25 @@ def _write(
 
 def _metrics(scan: ScanVolumes, to_template: np.ndarray | None) -> dict[str, float]:
     metrics: dict[str, float] = {}
-    if scan.corrected and scan.mask:
-        metrics |= image_quality(scan.raw, scan.corrected, scan.mask)
     if scan.raw:
+        metrics |= resolution_metrics(scan.raw)
+        metrics["made_up_header"] = float(artefacts.has_made_up_header(scan.raw))
         metrics["ghosting"] = artefacts.ghosting(scan.raw)
+    if scan.raw and (brain := scan.mask or scan.tissues):
+        metrics |= intensity.range_faults(scan.raw, brain)
+    if scan.corrected and scan.mask:
+        metrics |= image_quality(scan.raw, scan.corrected, scan.mask, metrics.get("resolution_mm"))
     if scan.raw and scan.mask:
         metrics["cut_area_cm2"] = artefacts.cut_area_cm2(scan.raw, scan.mask)
     if to_template is not None:
         metrics |= alignment.pose(to_template)
+        metrics["in_template_space"] = float(alignment.in_template_space(to_template))
         if scan.raw and scan.quasiraw_template:
             metrics["air_signal"] = artefacts.air_signal(scan.raw, to_template, scan.quasiraw_template)
     if scan.quasiraw and scan.quasiraw_template:
         metrics |= alignment.quasiraw_agreement(scan.quasiraw, scan.quasiraw_template)
+        metrics["residual_bias"] = intensity.residual_bias(scan.quasiraw, scan.quasiraw_template)
+        metrics["bright_veins_ml"] = intensity.bright_veins_ml(scan.quasiraw)
     if scan.vbm and scan.vbm_template:
         metrics |= alignment.vbm_agreement(scan.vbm, scan.vbm_template)
     return metrics

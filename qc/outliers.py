@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-MIN_SITE_SCANS = 10  # Fewer sound scans than this give no usable median and spread.
-MAD_TO_SD = 1.4826
+from qc.images import MAD_TO_SD
 
-# The least spread that a site is credited with. Old white matter is less even than young, by up to 0.8 in
-# NCR and 0.6 in log edge clarity; these keep one old person among the young below a score of 4.
+MIN_SITE_SCANS = 10  # Fewer sound scans than this give no usable median and spread.
+
+# The least spread that a site is credited with. Edge clarity can be lower by 0.6 in its logarithm in
+# an old brain; these keep one old person among the young below a score of 4.
 LEAST_NCR_SPREAD, LEAST_LOG_CLARITY_SPREAD = 0.25, 0.16
 
 

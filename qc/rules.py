@@ -11,18 +11,48 @@ STREAMS = ("quasiraw", "vbm", "surface")
 
 
 class Metric(NamedTuple):
-    """`problem` is what a failure means, and `streams` are those that it excludes."""
+    """`problem` is what a failure means, and `streams` are those that it excludes. A flag is 0 or 1."""
 
     title: str
     meaning: str
     problem: str = ""
     streams: tuple[str, ...] = STREAMS
+    is_flag: bool = False
 
 
 _QUASIRAW, _VBM, _SURFACE = ((stream,) for stream in STREAMS)
 
 # Causes come before their effects: the first rule that a scan fails is the one that is named.
 METRICS = {
+    "misread": Metric(
+        "Misread input",
+        "An earlier version made the results, and missed an overflow or a header with no geometry. Delete"
+        " the scan's folder in OUTPUT, and run again.",
+        "An earlier version misread the file, so the scan must be processed again",
+        is_flag=True,
+    ),
+    "made_up_header": Metric(
+        "Made-up header",
+        "The affine holds voxel sizes, but no position or tilt. A script wrote it, and may have mirrored it.",
+        "The header has no real geometry, so left cannot be told from right",
+        is_flag=True,
+    ),
+    "contrast_agent": Metric(
+        "Contrast agent",
+        "The file's name or sidecar says that a contrast agent was given.",
+        "The scan was made with a contrast agent, such as gadolinium",
+        is_flag=True,
+    ),
+    "clipped_fraction": Metric(
+        "Clipped share",
+        "The share of the brain that has the brain's highest intensity.",
+        "The intensities are clipped",
+    ),
+    "wrapped_fraction": Metric(
+        "Overflowed share",
+        "The share of the brain's voxels that differ from the next by nearly the image's whole range.",
+        "The intensities have overflowed",
+    ),
     "rotation_degrees": Metric(
         "Head rotation",
         "Degrees by which the head was turned to fit the template. Near 90 or 180, the header's axes are"
@@ -34,10 +64,21 @@ METRICS = {
         "How much brighter white matter is than grey matter, where the template expects them.",
         "The contrast is not T1, or registration failed",
     ),
+    "in_template_space": Metric(
+        "Template-space input",
+        "The input already has the template's place and size.",
+        "The input is already in a template's space, so its volumes are not the person's",
+        is_flag=True,
+    ),
     "cut_area_cm2": Metric(
         "Cut area",
         "The area of brain, in cm², that lies on one face of the field of view.",
         "The brain is cut off",
+    ),
+    "residual_bias": Metric(
+        "Remaining bias",
+        "After bias correction, how many times brighter white matter is in some parts than in others.",
+        "The bias field is too strong to correct",
     ),
     "ghosting": Metric(
         "Ghosting",
@@ -64,14 +105,31 @@ METRICS = {
         "The largest scale factor of the affine over its smallest.",
         "The head had to be stretched out of shape",
     ),
+    "bright_veins_ml": Metric(
+        "Bright veins",
+        "The volume, in ml, of deep veins and choroid plexus that are far brighter than white matter.",
+        "The veins are bright, as after gadolinium",
+    ),
+    "interpolated_from_mm": Metric(
+        "Resolution before interpolation",
+        "The root mean square of the real resolution, in mm, where that is coarser than the voxels.",
+        "The scan was interpolated from thick slices",
+        _VBM + _SURFACE,
+    ),
+    "original_slice_mm": Metric(
+        "Slice thickness before interpolation",
+        "The coarsest real resolution, in mm, among the axes that were interpolated.",
+        "The scan was interpolated from thick slices",
+        _SURFACE,
+    ),
     "ncr": Metric(
         "Noise (NCR)",
-        "Noise in white matter against the grey-white contrast, on CAT12's scale from 1 (best) to 6.",
+        "Noise in white matter against the brain's contrast, on CAT12's scale from 1 (best) to 6.",
         "The image is noisy",
     ),
     "edge_clarity": Metric(
         "Edge clarity",
-        "How much steeper the grey-white boundary is than the ripples in white matter.",
+        "How much steeper the brain's edges are than the ripples in white matter.",
         "The image is blurred or rippled",
     ),
     "iqr": Metric(
@@ -88,10 +146,18 @@ METRICS = {
         "Slow drift in brightness before correction, against the contrast, as a mark from 1 (best) to 6.",
         "The bias field is strong",
     ),
-    "resolution_mm": Metric("Voxel size", "The root mean square of a voxel's three sides, in mm."),
+    "resolution_mm": Metric(
+        "Resolution", "The root mean square of the real resolution's three sides, in mm."
+    ),
+    **{
+        f"resolution_{axis}_mm": Metric(
+            f"Resolution, {direction}", "The voxel size in mm or, after interpolation, that of the original."
+        )
+        for axis, direction in zip("xyz", ("left to right", "back to front", "bottom to top"), strict=True)
+    },
     "quasiraw_template_corr": Metric(
         "Quasi-raw against the template",
-        "Pearson's r with the template, inside the template's brain.",
+        "Pearson's r with the template, inside the template's brain and outside the scan's CSF.",
         "The scan does not match the template",
     ),
     "vbm_template_corr": Metric(
@@ -168,6 +234,8 @@ class Rule(NamedTuple):
 
     @property
     def demand(self) -> str:
+        if METRICS[self.metric].is_flag:
+            return "absent"
         return f"{'above' if self.is_minimum else 'below'} {self.threshold:g}"
 
     def margin(self, metrics: Any) -> Any:
@@ -175,6 +243,8 @@ class Rule(NamedTuple):
         return (metrics[self.metric] - self.threshold) * (1 if self.is_minimum else -1)
 
     def explain(self, value: float) -> str:
+        if METRICS[self.metric].is_flag:
+            return f"{METRICS[self.metric].problem}."
         return f"{METRICS[self.metric].problem} ({self.metric} is {value:.4g}, and must be {self.demand})."
 
 

@@ -18,6 +18,11 @@ FIELD_OF_VIEW_MM = (40.0, 1000.0)  # along each axis
 CONVERT_AGAIN = "Convert it again from the DICOM files with dcm2niix."
 _UNITS = {1: ("metres", 1000.0), 3: ("micrometres", 0.001)}  # by the NIfTI code, with their size in mm
 _SAME_PLACE_MM = 0.1  # Rounding a quaternion to float32 can move a far corner by hundredths of a mm.
+_DEFAULT_AXES = ((1, 1, 1), (-1, -1, 1))  # the identity, as nibabel and as ITK write it
+
+
+class NoGeometryError(ScanError):
+    """The header holds a program's default in place of the scan's voxel size and orientation."""
 
 
 def no_orientation() -> ScanError:
@@ -33,6 +38,19 @@ def is_usable(affine: Affine) -> bool:
     if not np.isfinite(affine).all():
         return False
     return bool(abs(np.linalg.det(affine[:3, :3])) > 0.5 * math.prod(voxel_size(affine)))
+
+
+def is_default(affine: Affine) -> bool:
+    """Whether it is what a program writes when it saves bare voxels. No scanner gives it."""
+    return any(np.allclose(affine, np.diag([*axes, 1]), atol=1e-6) for axes in _DEFAULT_AXES)
+
+
+def no_geometry() -> NoGeometryError:
+    return NoGeometryError(
+        "The header has no real geometry: its affine is the identity, so the voxel size is unknown and left "
+        "cannot be told from right.",
+        f"{CONVERT_AGAIN} Or save it with the affine of the original scan.",
+    )
 
 
 def volume_shape(shape: tuple[int, ...], repairs: list[str]) -> tuple[int, ...]:
@@ -101,14 +119,24 @@ def _choose_form(header: Nifti1Header, shape: tuple[int, ...], repairs: list[str
     usable = {name: affine for name, affine in forms.items() if is_usable(affine)}
     if not usable:
         raise no_orientation()
+    usable = {name: affine for name, affine in usable.items() if not _is_filler(affine, header)}
+    if not usable:
+        raise no_geometry()
     if len(usable) == 2:
         return _reconcile(usable["sform"], usable["qform"], shape, repairs)
     name, affine = usable.popitem()
     if len(forms) == 2:
-        repairs.append(f"Used the {name}, as the other transform in the header is damaged.")
+        repairs.append(f"Used the {name}, as the other transform in the header is damaged or a default.")
     elif not np.allclose(voxel_size(affine), np.abs(header["pixdim"][1:4]), rtol=0.01):
         repairs.append("Took the voxel size from the sform; pixdim gives another.")
     return affine
+
+
+def _is_filler(affine: Affine, header: Nifti1Header) -> bool:
+    """A default; or a default's axes with any origin, where pixdim has kept another voxel size."""
+    axes_only = np.diag(np.diag(affine)) if np.count_nonzero(affine[:3, :3]) == 3 else affine
+    contradicted = not np.allclose(np.abs(header["pixdim"][1:4]), 1, rtol=0.01)
+    return is_default(affine) or (contradicted and is_default(axes_only))
 
 
 def _reconcile(sform: Affine, qform: Affine, shape: tuple[int, ...], repairs: list[str]) -> Affine:

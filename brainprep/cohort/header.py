@@ -149,5 +149,7 @@ def _mgh(block: bytes) -> FileHeader:
     affine = header.get_affine().astype(np.float64)
     if np.frombuffer(block, mghformat.header_dtype)["goodRASFlag"][0] <= 0 or not geometry.is_usable(affine):
         raise geometry.no_orientation()
+    if geometry.is_default(affine):
+        raise geometry.no_geometry()
     sizes, dtype = geometry.voxel_size(affine), header.get_data_dtype()
     return FileHeader(shape, sizes, [], affine, dtype, mghformat.DATA_OFFSET, 1.0, 0.0)

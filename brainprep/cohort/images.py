@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from brainprep.cohort import intensities
+from brainprep.cohort import intensities, overflow
 from brainprep.cohort.companions import second_inversion
 from brainprep.cohort.geometry import Affine
 from brainprep.cohort.header import ScanHeader, open_image, parse_header, read_header, truncated
@@ -46,6 +46,8 @@ def _read_image(path: Path) -> ScanImage:
             pass
     with np.errstate(over="ignore", invalid="ignore"):
         data = np.frombuffer(voxels, header.dtype).reshape(header.shape, order="F").astype(np.float32)
+        if not header.intercept:  # With one, negative numbers are how the file stores dark voxels.
+            overflow.unwrap(data, header.repairs)
         if (header.slope, header.intercept) != (1, 0):
             data *= header.slope
             data += header.intercept

@@ -5,8 +5,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from brainprep.cohort.images import read_scan
+from brainprep.cohort.contrast_agent import names_contrast_agent
+from brainprep.cohort.geometry import NoGeometryError, is_default
+from brainprep.cohort.images import ScanImage, read_scan
 from brainprep.cohort.names import Scan
+from brainprep.cohort.overflow import UNWRAPPED
 from brainprep.pipeline import gifti
 from brainprep.pipeline.deface import deface_if_needed
 from brainprep.pipeline.engines import stage_of
@@ -27,9 +30,14 @@ def is_measured(layout: Layout, scan_id: str, *, show_faces: bool = False) -> bo
 
 
 def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
-    raw = _raw(scan)
-    if raw is None and read_measures(layout.measures(scan.scan_id)):
-        return  # those that it has were made with the scan at hand
+    try:
+        read = read_scan(scan.path)
+    except NoGeometryError:
+        read = None
+    except ScanError:
+        if read_measures(layout.measures(scan.scan_id)):
+            return  # those that it has were made with the scan at hand
+        read = None
     done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
     paths: dict[str, Path] = {}
     for stream, record in done.items():
@@ -37,11 +45,11 @@ def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
         made = {role: layout.derivative(scan, role, stage.files) for role in stage.files}
         paths |= {role: path for role, path in made.items() if role in stage.required or path.exists()}
     to_template = done["quasiraw"].result.to_template if "quasiraw" in done else None
-    raw = _raw(scan)
-    if raw and "corrected" in paths:
+    if read and "corrected" in paths:
         deface_if_needed(paths["corrected"], paths["mask"])
     images = ScanImages(
-        raw=raw,
+        raw=read and nib.Nifti1Image(read.data, read.affine),
+        flags={"contrast_agent": names_contrast_agent(scan.path), "misread": _was_misread(read, done, paths)},
         to_template=np.array(to_template) if to_template else None,
         quasiraw_template=_template("quasiraw", done),
         vbm_template=_template("vbm", done),
@@ -63,9 +71,12 @@ def _hemisphere(paths: dict[str, Path], side: str) -> Hemisphere:
     return Hemisphere(white, pial, faces, maps["inflated"], maps["thickness"])
 
 
-def _raw(scan: Scan) -> nib.Nifti1Image | None:
-    try:
-        image = read_scan(scan.path)
-    except ScanError:
-        return None
-    return nib.Nifti1Image(image.data, image.affine)
+def _was_misread(read: ScanImage | None, done: dict[str, Record], paths: dict[str, Path]) -> bool:
+    """Whether results stem from a version that took a default affine at its word, or zeroed an overflow."""
+    labels = paths.get("mask") or paths.get("tissues")  # each has the affine with which the scan was read
+    if labels and is_default(nib.Nifti1Image.from_filename(labels).affine):
+        return True
+    if read is None or UNWRAPPED not in read.repairs:
+        return False
+    from_source = [record for stream, record in done.items() if not stage_of(record.engine, stream).needs]
+    return any(UNWRAPPED not in record.result.notes for record in from_source)

@@ -42,13 +42,10 @@ class ScanWork:
 
     def attempt(self, stream: str) -> Record:
         """Run a stream. Its files take the place of earlier ones only when `keep` is given the record."""
-        from brainprep.cohort.header import read_header
-
         if stopped := self._stopped_before(stream):
             return self._record(stream, status=stopped.status, reason=stopped.reason)
         try:
-            voxel_size = read_header(self.scan.path).voxel_size
-            if reason := too_coarse(stream, voxel_size, self.setup.stage(stream).coarsest_mm):
+            if reason := self._too_coarse(stream):
                 return self._record(stream, status="skipped", reason=reason)
             staged = staging_folder(self.setup.layout, self.scan, stream)
             shutil.rmtree(staged, ignore_errors=True)
@@ -77,6 +74,20 @@ class ScanWork:
         publish(self.setup.layout, self.scan, stream, record)
         if not record.transient:
             shutil.rmtree(self.setup.layout.work(self.scan.scan_id, stream), ignore_errors=True)
+
+    def _too_coarse(self, stream: str) -> str | None:
+        """By the header's voxel size, and then by the real resolution."""
+        from brainprep.cohort.images import read_header, read_scan
+        from qc.images import Volume
+        from qc.resolution import real_resolution_mm
+
+        limit = self.setup.stage(stream).coarsest_mm
+        reason = too_coarse(stream, read_header(self.scan.path).voxel_size, limit)
+        if reason or limit == float("inf"):
+            return reason
+        image = read_scan(self.scan.path)
+        reason = too_coarse(stream, real_resolution_mm(Volume(image.data, image.affine)), limit)
+        return reason and f"The scan was interpolated from thicker slices. {reason}"
 
     def _record(self, stream: str, **outcome: Any) -> Record:
         engine, recipe = self.setup.config.engine[stream], self.setup.recipes[stream]

@@ -22,7 +22,8 @@ from featurestore.files import atomic
 
 def run(job: Job) -> Result:
     bench = freesurfer_bench(job.tools.image("freesurfer"), job.tools.licence(), job.scratch, job.threads)
-    subject = reconstruct(bench, read_scan(job.source), job.work, job.threads)
+    scan = read_scan(job.source)
+    subject = reconstruct(bench, scan, job.work, job.threads)
     found = freesurfer.read_subject(subject)
     if lacking := freesurfer.PARCELLATIONS.keys() - found.tables.keys():
         raise SetupError(f"recon-all finished, but left no statistics for {', '.join(lacking)}.")
@@ -40,7 +41,7 @@ def run(job: Job) -> Result:
         tables={name: table.tolist() for name, table in found.tables.items()},
         columns=found.columns,
         metrics=found.metrics,
-        notes=found.notes,
+        notes=scan.repairs + found.notes,
     )
 
 

@@ -52,7 +52,7 @@ def run(job: Job) -> Result:
         tables={name: values.tolist() for name, values in found.tables.items()},
         columns=found.columns | {"vbm_box": grey.box},
         metrics=found.metrics,
-        notes=found.notes + notes,
+        notes=scan.repairs + found.notes + notes,
     )
 
 

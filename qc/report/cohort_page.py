@@ -18,7 +18,7 @@ def cohort_content(store: Store, findings: Findings) -> dict[str, Any]:
     embedding = embed(store)
     data = {
         "scans": _columns(scans, findings),
-        "metrics": [_metric(name, findings) for name in findings.metrics],
+        "metrics": [_metric(name, findings) for name in findings.metrics if _is_telling(name, findings)],
         "pictures": PICTURES,
         "ratings": _ratings(findings.decisions),
         "embedding": embedding and [_numbers(embedding.points[axis].reindex(scans.index)) for axis in (0, 1)],
@@ -66,6 +66,11 @@ def _columns(scans: pd.DataFrame, findings: Findings) -> dict[str, list]:
         pictures=pd.Series(findings.pictures).map(" ".join),
     )
     return plain(table.join(worst_first(findings))).to_dict("list")
+
+
+def _is_telling(name: str, findings: Findings) -> bool:
+    """A flag that no scan raises needs no plot."""
+    return not findings.about[name].is_flag or bool(findings.metrics[name].any())
 
 
 def _metric(name: str, findings: Findings) -> dict[str, Any]:

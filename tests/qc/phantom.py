@@ -43,13 +43,13 @@ def head(person=1, *, noise=1.0, seed=0, levels=(GREY, WHITE, CSF)):
 
 
 def results(raw, *, person=1, brain=BRAIN, **changed):
-    """What a perfect engine makes of a head that already lies in the template's space."""
+    """What a perfect engine makes of a head that lies where the template does, but is a little narrower."""
     images = {
         "raw": image(raw),
         "mask": image(brain),
         "corrected": image(raw * brain),
         "tissues": image(tissues(person)),
-        "to_template": np.eye(4),
+        "to_template": np.diag([1.04, 1, 1, 1]),
         "quasiraw": image(raw * brain),
         "quasiraw_template": image(ndimage.gaussian_filter(head(0, noise=0), 1) * BRAIN),
         "vbm": image(ndimage.gaussian_filter(1.0 * (tissues(person) == 1), 1)),
