@@ -52,6 +52,8 @@ class _History:
 
 
 class SlurmExecutor(plugin.Executor):
+    next_seconds_between_status_checks: float
+
     def __init__(self, workflow: Any, logger: Any) -> None:
         # The base class starts the thread that polls, so these come first.
         self._submitting = threading.RLock()

@@ -4,6 +4,7 @@ The images are built from the project's definitions. ANTs is real; the other too
 """
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -23,6 +24,15 @@ From: {top}/home/debian.sif
 %files
     {files}/opt/* /opt/
     {files}/10-base.sh /.singularity.d/env/
+"""
+PREFLIGHT = """
+import sys, tempfile
+from pathlib import Path
+from brainprep.containers import Tools
+from brainprep.reference.probes import prepare_freesurfer
+image = Tools(folder=Path("images").absolute(), arguments=("--bind", sys.argv[2])).image("freesurfer")
+with tempfile.TemporaryDirectory() as shared:
+    prepare_freesurfer(image, Path(sys.argv[1]), Path(shared))
 """
 
 
@@ -54,12 +64,12 @@ def build_stand_in(cluster, name, files):
     cluster.run("brainprep", "containers", "build", name, "--sandbox", "--folder", "images", "--", *base)
 
 
-def test_the_default_under_containers_is_the_reference_engine(cluster, templates):
+@pytest.fixture(scope="module")
+def licence(cluster, templates):
+    """The stand-ins' licence, once their images are built and settings.json names them."""
     licence = images.install(stand_ins := cluster.folder / "stand-ins", templates)["FS_LICENSE"]
     for name in ("fsl", "cat12", "freesurfer"):
         build_stand_in(cluster, name, stand_ins / name)
-    (scans := cluster.folder / "finer").mkdir()
-    resample_to_output(nib.load(cluster.input / "sub-a_T1w.nii.gz"), 1.5, 1).to_filename(scans / "sub-a.nii")
     settings = {
         "image_folder": "images",
         "images": {name: str(cluster.images / name) for name in ("brainprep", "ants")},
@@ -68,12 +78,40 @@ def test_the_default_under_containers_is_the_reference_engine(cluster, templates
         "experiments": [],
     }
     (cluster.work / "settings.json").write_text(json.dumps(settings))
+    return licence
+
+
+def run_snakemake(cluster, *settings):
     command = ["snakemake", "--snakefile", cluster.workflow / "Snakefile", "--use-singularity"]
     command += ["--workflow-profile", cluster.workflow / "profiles/slurm", "--configfile", "settings.json"]
-    command += ["--slurm-init-seconds-before-status-checks", "2"]
-    said = cluster.run(*command, "--config", f"input={scans}", "output=out")
-    assert "Engine: reference" in said
+    return cluster.run(*command, "--slurm-init-seconds-before-status-checks", "1", "--config", *settings)
+
+
+def test_the_default_under_containers_is_the_reference_engine(cluster, licence):
+    (scans := cluster.folder / "finer").mkdir()
+    resample_to_output(nib.load(cluster.input / "sub-a_T1w.nii.gz"), 1.5, 1).to_filename(scans / "sub-a.nii")
+    assert "Engine: reference" in run_snakemake(cluster, f"input={scans}", "output=out")
     store = Store(cluster.work / "out", include="all")
     assert store.scans["status"].tolist() == ["ok"], store.scans["reason"].iloc[0]
-    assert len(store.features) == 6 and "2.6.5" in json.dumps(store.recipe("quasiraw"))
+    assert len(store.features) == 7 and "2.6.5" in json.dumps(store.recipe("quasiraw"))
     assert (cluster.work / "out/reports/scans/sub-a.webp").exists()
+
+
+def test_one_scan_goes_through_a_tool_before_the_others_are_submitted(cluster, licence, real_data):
+    (scans := cluster.folder / "four").mkdir()
+    for number, path in enumerate(sorted(real_data.glob("ixi-2mm/sub-*/anat/*T1w.nii.gz"))[:4]):
+        shutil.copyfile(path, scans / f"sub-{number}.nii.gz")
+    said = run_snakemake(cluster, f"input={scans}", "output=four", "streams=vbm")
+    events = re.findall(r"(submitted) with .*/rule_vbm/|(Finished) jobid: \d+ \(Rule: vbm\)", said)
+    order = [submitted or finished for submitted, finished in events]
+    assert order[:5] == ["submitted", "Finished", "submitted", "submitted", "submitted"]
+    assert Store(cluster.work / "four", include="all").scans["status"].tolist() == ["ok"] * 4
+
+
+def test_freesurfer_6_0_0_is_given_the_licence_in_its_own_folder(cluster, licence):
+    stamp = cluster.work / "images/freesurfer/opt/freesurfer/build-stamp.txt"
+    stamp.write_text("freesurfer-Linux-centos6_x86_64-stable-pub-v6.0.0-2beb96c\n")
+    try:
+        cluster.run("python", "-c", PREFLIGHT, licence, f"{cluster.top}/libraries")
+    finally:
+        stamp.write_text(images.STAMP)
