@@ -6,6 +6,9 @@ from featurestore.grids import VBM_GRID
 
 MOST_OUTSIDE_SHARE = 0.005  # of the map's volume: the tip of the brainstem reaches below OpenBHB's box
 MOST_SHARE_ON_A_FACE = 0.001  # a plane through the brain holds 0.3 to 1.5 % of its grey matter
+# CAT12's default box, as planes of the grid, holds the brain. A map that reaches its faces is badly
+# registered, which is for QC to judge.
+DEFAULT_BOX = ((4, 117), (4, 141), (0, 113))
 
 
 def onto_vbm_grid(data: np.ndarray, affine: np.ndarray) -> np.ndarray:
@@ -20,8 +23,9 @@ def onto_vbm_grid(data: np.ndarray, affine: np.ndarray) -> np.ndarray:
     total = data.sum(dtype=float)
     for axis, (start, size) in enumerate(zip(to_grid[:3, 3].round(3), VBM_GRID.shape, strict=True)):
         planes = np.moveaxis(data, axis, 0)
-        inner_faces = [planes[0]] if start > 0 else []
-        inner_faces += [planes[-1]] if start + len(planes) < size else []
+        low, high = DEFAULT_BOX[axis]
+        inner_faces = [planes[0]] if start > low else []
+        inner_faces += [planes[-1]] if start + len(planes) < high else []
         if any(face.sum(dtype=float) > MOST_SHARE_ON_A_FACE * total for face in inner_faces):
             raise ValueError("has a box that cuts the brain")
         data = np.moveaxis(_shifted(planes, start, size), 0, axis)
