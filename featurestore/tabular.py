@@ -158,7 +158,7 @@ def _first_full_row(rows: list[Row]) -> int:
 
 def _sheet(path: Path, rows: list[Row]) -> Sheet:
     (_, header), *body = rows
-    while body and bare(body[-1][1][0]) in _SUMMARY_ROWS:
+    while body and (bare(body[-1][1][0]) in _SUMMARY_ROWS or not bare("".join(body[-1][1]))):
         body.pop()
     width = len(header)
     body = [(line, cells + [""] * (width - len(cells))) for line, cells in body if cells != header]
@@ -184,11 +184,14 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(columns)
 
 
-def with_numbers(table: pd.DataFrame, keep: Collection[str] = ()) -> pd.DataFrame:
+def with_numbers(
+    table: pd.DataFrame, keep: Collection[str] = (), hints: Collection[str] = ()
+) -> pd.DataFrame:
     """The table with each column that holds only numbers as float64, other than those in `keep`.
 
     `1,234` and `1.234` are read by the decimal mark that the rest of the column, or else of the table,
-    shows. If nothing shows it, a point is a decimal mark and a comma is an error.
+    shows. If nothing shows it, a point is a decimal mark and a comma is an error. The columns in `hints`
+    help to show it, and stay text.
     """
     names = [name for name in table.columns if name not in keep]
     columns = [pa.array(table[name], pa.large_string(), from_pandas=True) for name in names]
@@ -204,6 +207,7 @@ def with_numbers(table: pd.DataFrame, keep: Collection[str] = ()) -> pd.DataFram
     # For each column, whether it proves a decimal point, and a decimal comma.
     marks = np.column_stack([(no_comma & ~no_point).any(axis=1), (no_point & ~no_comma).any(axis=1)])
     marks[~marks.any(axis=1)] = marks[numeric].any(axis=0)
+    numeric &= ~np.isin(names, list(hints))
     points, commas = marks.T[:, :, None]
     doubtful = numeric[:, None] & ~no_point & ~no_comma & (point != comma)
     undecided = doubtful & (points == commas) & (points | by_column(_matches(cells, ".*,.*")))

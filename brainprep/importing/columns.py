@@ -3,6 +3,7 @@
 import re
 
 from brainprep.importing.anatomical_names import is_anatomical
+from featurestore.tabular import bare
 
 TIV_COLUMNS = (
     "tiv", "tiv_ml", "tiv_mm3", "etiv", "EstimatedTotalIntraCranialVol", "icv", "IntraCranialVol",
@@ -29,8 +30,10 @@ _ASEG = (
     r"|caudate|putamen|pallidum|hippocampus|amygdala|accumbens_area|ventraldc|vessel|choroid_plexus"
     r"|(non_)?wm_hypointensities)|x?(3rd|4th|5th)_ventricle|brain_stem|csf|optic_chiasm"
     r"|cc_((mid_)?(pos|an)terior|central)"
-    r"|(brainseg|([lr]h)?(cortex|(cerebral|cortical)whitematter)|subcortgray|totalgray)vol[a-z]*"
-    r"|(supratentorial|mask|ventriclechoroid)vol[a-z]*"
+)
+_ASEG_TOTALS = re.compile(
+    r"(brainseg|([lr]h)?(cortex|(cerebral|cortical)whitematter)|subcortgray|totalgray|supratentorial|mask"
+    r"|ventriclechoroid)vol(notvent[a-z]*)?"
 )
 _UNITS = [
     (re.compile(pattern), unit)
@@ -53,19 +56,24 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold().replace("³", "3").replace("²", "2")).strip("_")
 
 
+def _is_in_aseg(name: str) -> bool:
+    return bool(re.fullmatch(_ASEG, plain(name)) or _ASEG_TOTALS.fullmatch(bare(name)))
+
+
 def stated_unit(name: str) -> str:
     """The unit of the measure that the name spells out; "" if it names only a region."""
+    if _is_in_aseg(name):
+        return ""
     return next((unit for pattern, unit in _UNITS if pattern.fullmatch(plain(name))), "")
 
 
 def unit_of(name: str) -> str:
     """The unit that the name states, or that FreeSurfer gives a column of that name; else ""."""
-    return stated_unit(name) or ("mm^3" if re.fullmatch(_ASEG, plain(name)) else "")
+    return stated_unit(name) or ("mm^3" if _is_in_aseg(name) else "")
 
 
 def is_region(name: str) -> bool:
-    by_a_tool = _NAMED_BY_A_TOOL.fullmatch(plain(name)) or re.fullmatch(_ASEG, plain(name))
-    return bool(by_a_tool) or is_anatomical(name)
+    return bool(_NAMED_BY_A_TOOL.fullmatch(plain(name))) or _is_in_aseg(name) or is_anatomical(name)
 
 
 def states_a_size(name: str) -> bool:

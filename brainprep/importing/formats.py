@@ -13,18 +13,19 @@ import numpy as np
 import pandas as pd
 
 from brainprep.importing import columns
-from brainprep.importing.anatomical_names import is_cortical
+from brainprep.importing.anatomical_names import is_anatomical, is_cortical
 from brainprep.reference.results.stats import MAY_BE_EMPTY
 from featurestore.schema import FEATURES
-from featurestore.tabular import bare
+from featurestore.tabular import ID_COLUMNS, bare, find_column
 
 FREESURFER, ENIGMA, SYNTHSEG, CAT12 = "FreeSurfer", "ENIGMA", "SynthSeg", "CAT12"
 CAT12_ID = "names"
 ML_PER_UNIT = {"ml": 1.0, "mm^3": 0.001}
 STRUCTURES = FEATURES["structures"]
 
-# The first header of FreeSurfer's tables, which ends in what is measured: lh.aparc.thickness, Measure:volume.
-_STATS2TABLE_ID = re.compile(r"(?:[lr]h\..+\.|measure[:.])(\w+)", re.IGNORECASE)
+# The header of the ids in FreeSurfer's tables ends in the measure: lh.aparc.thickness, Measure:volume.
+_STATS2TABLE_ID = re.compile(r"(?:[lr]h\.aparc.*\.|measure[:.])\w+", re.IGNORECASE)
+_ANY_ATLAS_ID = re.compile(r"[lr]h\..+\.\w+")
 _MEASURE_IN_FILE_NAME = re.compile(r"(?:^|_)([vi](?:gm|wm|csf)|thickness|ct|gyrification|\w*depth)(?:_|$)")
 _CAT12_FILE_NAME = re.compile(r".*catROIs?_.+_([A-Za-z0-9]+)")
 # CAT12's atlases mark the side with l, r or b (both), or with a word. AAL3 has midline regions too.
@@ -74,17 +75,30 @@ _SCALES = {"ml": (0.2, 5), "mm^3": (100, 20_000)}
 _THICKNESS_MM = (0.5, 8)
 
 
-def is_stats2table(first_header: str) -> bool:
-    return bool(_STATS2TABLE_ID.fullmatch(first_header))
+def stats2table_ids(headers: pd.Index) -> list[str]:
+    """FreeSurfer's columns of ids. Tables that were pasted side by side have one each."""
+    later = [name for name in headers[1:] if _STATS2TABLE_ID.fullmatch(name)]
+    first = headers[0]  # lh.ATLAS.MEASURE for any atlas, which elsewhere might be lh.REGION.MEASURE
+    is_ids = _STATS2TABLE_ID.fullmatch(first) or (_ANY_ATLAS_ID.fullmatch(first) and not is_anatomical(first))
+    return [first, *later] if is_ids else later
 
 
-def is_synthseg(headers: pd.Index) -> bool:
-    return any(bare(name) == "totalintracranial" for name in headers)
+def own_id_column(headers: pd.Index) -> str | None:
+    """The column of ids under a tool's own header. SynthSeg's table of a single scan gives it none."""
+    if found := stats2table_ids(headers):
+        return found[0]
+    if find_column(headers, ID_COLUMNS):
+        return None
+    return find_column(headers, ["column_1" if _is_synthseg(headers) else CAT12_ID])
+
+
+def _is_synthseg(headers: pd.Index) -> bool:
+    return bool(find_column(headers, ["total intracranial"]))
 
 
 @dataclass(frozen=True)
 class Format:
-    """Which tool made a table, if any, and what its first header or its file's name says is measured."""
+    """Which tool made a table, if any, and what its header of ids or its file's name says is measured."""
 
     tool: str | None = None
     measure: str = ""
@@ -93,11 +107,12 @@ class Format:
 
     @classmethod
     def of(cls, headers: pd.Index, source: Path) -> Self:
-        if found := _STATS2TABLE_ID.fullmatch(headers[0]):
-            return cls(FREESURFER, found[1].lower(), has_own_header=True)
+        ids = own_id_column(headers) or ""
+        if stats2table_ids(headers):
+            return cls(FREESURFER, columns.plain(ids).rpartition("_")[2], has_own_header=True)
         named = _MEASURE_IN_FILE_NAME.search(columns.plain(source.stem))
         measure = named[1] if named else ""
-        if bare(headers[0]) != CAT12_ID:
+        if bare(ids) != CAT12_ID:
             return cls(_tool_by_regions(headers), measure)
         as_written = _CAT12_FILE_NAME.fullmatch(source.stem)
         suffix = f"_{as_written[1]}" if as_written and as_written[1] not in ("Vgm", "thickness") else ""
@@ -189,7 +204,7 @@ class Format:
 
 
 def _tool_by_regions(headers: pd.Index) -> str | None:
-    if is_synthseg(headers):
+    if _is_synthseg(headers):
         return SYNTHSEG
     if any(_NEUROMORPHOMETRICS.fullmatch(bare(name)) for name in headers):
         return CAT12

@@ -41,7 +41,7 @@ def read_region_table(request: Request, known_ids: Collection[str] = ()) -> Regi
     source, report = request.source, request.report
     table = _read(source)
     table_format = Format.of(table.columns, source)
-    table = _with_id_column(table, table_format, source)
+    table = _with_id_column(table, source)
     scans = _identify(table, source, known_ids)
     keys = [find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)]
     rest = [name for name in table if name not in keys]
@@ -73,23 +73,32 @@ def _read(source: Path) -> pd.DataFrame:
     if find_column(table.columns, ["general white matter"]):
         raise UsageError(f"{source} holds SynthSeg's QC scores.", "Import the table that its --vol writes.")
     first = table.columns[0]
-    if formats.is_stats2table(first) and table[first].fillna("").map(columns.is_region).mean() > 0.5:
+    if (
+        first in formats.stats2table_ids(table.columns)
+        and table[first].fillna("").map(columns.is_region).mean() > 0.5
+    ):
         return table.set_index(first).T.rename_axis(index=first, columns=None).reset_index()  # --transpose
     return table
 
 
-def _with_id_column(table: pd.DataFrame, table_format: Format, source: Path) -> pd.DataFrame:
-    """The tools have their own headers for it. SynthSeg's table of a single scan has none."""
-    if find_column(table.columns, ID_COLUMNS):
-        return table
-    first = table.columns[0]
-    is_ids = table_format.has_own_header or (first == "column_1" and table_format.tool == formats.SYNTHSEG)
-    if not is_ids or table[first].str.fullmatch(_FULL_NAME).mean() > 0.5:
+def _with_id_column(table: pd.DataFrame, source: Path) -> pd.DataFrame:
+    """The table with one column of ids, under one of the usual headers."""
+    person = find_column(table.columns, ID_COLUMNS)
+    own = formats.own_id_column(table.columns)
+    if not person and (not own or table[own].str.fullmatch(_FULL_NAME).mean() > 0.5):
         raise UsageError(
             f"{source} has no column of ids; its first columns are {', '.join(table.columns[:4])}.",
             "Call that column 'participant_id'.",
         )
-    return table.rename(columns={first: "participant_id"})
+    pasted = formats.stats2table_ids(table.columns)
+    if out_of_step := [name for name in pasted[1:] if not table[name].equals(table[pasted[0]])]:
+        raise UsageError(
+            f"'{pasted[0]}' and '{out_of_step[0]}' of {source} do not list the people in the same order.",
+            "Import the tables one after the other, which joins them by id.",
+        )
+    if not person:
+        table = table.rename(columns={own: "participant_id"})
+    return table.drop(columns=pasted, errors="ignore")
 
 
 def _identify(table: pd.DataFrame, source: Path, known_ids: Collection[str]) -> pd.DataFrame:

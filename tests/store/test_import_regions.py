@@ -85,6 +85,8 @@ def test_another_table_overwrites_only_when_asked(load, tmp_path):
         (TABLE.replace("subject", "who"), "no column of ids"),
         (TABLE.replace("score", "Left-Hippocampus"), "two columns"),
         (TABLE.splitlines()[0], "no rows"),
+        ("Names,Left-Caudate\nAda Lovelace,3500\n", "no column of ids"),
+        ("lh.aparc.area,lh_cuneus_area,rh.aparc.area,rh_cuneus_area\n1,9,2,8\n2,7,1,6\n", "same order"),
         ("participant_id,age\n1,30\n", "no numbers for regions"),
     ],
 )
@@ -149,6 +151,11 @@ def test_codes_and_zeros_are_missing_but_residuals_stay(load, tmp_path):
     expected = [[gap, gap, 2.5, gap], [-0.2, 0, -1, 0.3], [gap, gap, 4000, 3900], [0, 12, 0, 3]]
     np.testing.assert_array_equal(store.table("regions").T, expected)
     np.testing.assert_array_equal(store.qc["lh_euler"], [-99, -20, -44, gap])
+
+
+def test_the_ids_of_tables_pasted_side_by_side_are_no_regions(load, tmp_path):
+    load("lh_cuneus_area,lh.aparc.area,rh.aparc.area,rh_cuneus_area\n9,1,1,8\n```\n")
+    assert Store(tmp_path / "out").table("regions").to_dict("split")["data"] == [[9, 8]]
 
 
 def test_no_path_reaches_the_store(load, tmp_path):
