@@ -55,8 +55,8 @@ def tidy(
         sex=_sexes(table, sex, sidecar, source, report) if sex else None,
         site=_one_spelling(table[site]) if site else None,
     )
-    others = with_numbers(table.drop(columns=[*KEYS, *filter(None, (age, sex, site))]))
-    others = without_missing_codes(others, report)
+    others = with_numbers(table.drop(columns=[*KEYS, *filter(None, (sex, site))]), hints=[age] if age else [])
+    others = without_missing_codes(others.drop(columns=age or []), report)
     _report_stray_text(others, report)
     others = others.rename(columns={name: f"{name}_given" for name in (*STANDARD, "scan_id")})
     rows = pd.concat([pd.concat([standard, others], axis=1), *_session_ages(table, sidecar, report)])

@@ -71,3 +71,8 @@ def test_a_participants_table_loses_its_codes_with_a_count(tmp_path):
     assert rows.loc["sub-98"].dropna().to_dict() == {"change": -1}
     assert rows[["age", "FIQ", "hand", "change"]].count().tolist() == [7, 6, 7, 8]
     assert "FIQ (2 of -9999), hand (1 of -9999)" in "".join(map(str, problems))
+
+
+def test_the_ages_decimal_comma_shows_that_a_point_groups_thousands(tmp_path):
+    (tmp_path / "p.csv").write_text("id;age;FIQ\n1;36,1;-9.999\n2;38;117\n")
+    np.testing.assert_array_equal(read_participants(tmp_path / "p.csv")["FIQ"], [np.nan, 117])

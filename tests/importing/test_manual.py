@@ -36,6 +36,9 @@ def test_importing_runs(brainprep):
         subject(Path(f"mixed/sub-0{person}"), person, version)
         cat_run(Path("cat12"), f"sub-0{person}_T1w", person)
     write(Path("images.yaml"), "images: {freesurfer: absent.sif}\n")
+    for side in ("lh", "rh"):
+        write(Path(f"{side}.thickness.tsv"), f"{side}.aparc.thickness\t{side}_cuneus_thickness\n01\t2.1\n")
+    write(Path("aseg.tsv"), "Measure:volume\tLeft-Hippocampus\tICV\n01\t4000\t1500000\n")
     for words in commands("import.md"):
         status, printed = brainprep(*words)
         assert (status == 2 and "absent.sif" in printed) if "--xhemi" in words else status == 0
@@ -44,6 +47,7 @@ def test_importing_runs(brainprep):
         [40, 1402, 1500],
     ]
     assert [len(Store(name)) for name in ("OUTPUT7", "OUTPUT8", "POOLED")] == [1, 1, 2]
+    assert Store("TABLES").table("regions").values.tolist() == [[2.1, 2.1, 4000]]
 
 
 def test_exchange(brainprep):
