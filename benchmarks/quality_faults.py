@@ -1,7 +1,6 @@
 """Wrong scans that look fine: what exports, converters and earlier tools do to a sound head."""
 
 import numpy as np
-from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from qc.images import Volume
@@ -48,8 +47,11 @@ def biased(head: Volume, brain: Volume, fold: float) -> Volume:
     return Volume(head.data * field.astype(np.float32), head.affine)
 
 
-def relabelled(head: Volume, true_mm: float, *, identity: bool) -> Volume:
-    """Voxels of `true_mm` under a header that says 1 mm: the identity, or one that is otherwise sound."""
-    data = ndimage.zoom(head.data, head.grid.spacing_mm / true_mm, order=1)
-    directions = head.affine[:3, :3] / head.grid.spacing_mm
-    return Volume(data, np.eye(4) if identity else from_matvec(directions, head.affine[:3, 3]))
+def under_identity(head: Volume, true_mm: float) -> Volume:
+    """Voxels of `true_mm`, saved with the identity as their affine."""
+    return Volume(ndimage.zoom(head.data, head.grid.spacing_mm / true_mm, order=1), np.eye(4))
+
+
+def turned(head: Volume, degrees: float) -> Volume:
+    """Resampled with the head nodding by this much, as a rigid alignment does."""
+    return Volume(ndimage.rotate(head.data, degrees, (1, 2), reshape=False, order=1), head.affine)

@@ -44,7 +44,7 @@ class Case(NamedTuple):
     age: float = np.nan
 
 
-def _scan(label: str, path: Path) -> Scan:
+def named_scan(label: str, path: Path) -> Scan:
     return Scan.of({"sub": "".join(filter(str.isalnum, label))}, path)
 
 
@@ -53,7 +53,7 @@ def cases(data: Path, work: Path) -> list[Case]:
     ixi = [Case(scan, "IXI", "clean", age=ages[scan.participant_id]) for scan in find_scans(data / "ixi-2mm")]
     miccai = {
         path.name[:4]: Case(
-            _scan(path.name[:4], path), "MICCAI", "clean", age=MICCAI_AGES.get(path.name[:4], np.nan)
+            named_scan(path.name[:4], path), "MICCAI", "clean", age=MICCAI_AGES.get(path.name[:4], np.nan)
         )
         for path in sorted(data.glob("miccai2012/*_T1w.nii.gz"))
     }
@@ -61,7 +61,7 @@ def cases(data: Path, work: Path) -> list[Case]:
     for path in sorted([*data.glob("not-t1/*.nii.gz"), *data.glob("hard/*.nii.gz")]):
         name = path.name.removesuffix(".nii.gz")
         unfit = path.parent.name == "not-t1" or "cut-off" in name
-        others.append(Case(_scan(name, path), name, "unfit" if unfit else "hard"))
+        others.append(Case(named_scan(name, path), name, "unfit" if unfit else "hard"))
     damaged = _damaged(ixi[IXI_SOURCES], [miccai[name] for name in MICCAI_SOURCES], work)
     return [*damaged, *others, *ixi, *miccai.values()]
 
@@ -78,7 +78,7 @@ def _damaged(ixi: list[Case], miccai: list[Case], work: Path) -> Iterator[Case]:
         source = miccai[number // 4 % len(miccai)] if number % 4 == 3 else ixi[number * 3 // 4 % len(ixi)]
         label = f"{kind} {degree} {number}".title()
         path = work / "input" / f"{number}.nii.gz" if kind in IMAGE_DAMAGE else source.scan.path
-        yield Case(_scan(label, path), source.site, degree, kind, source.scan, source.age)
+        yield Case(named_scan(label, path), source.site, degree, kind, source.scan, source.age)
 
 
 def is_done(layout: Layout, case: Case, streams: list[str]) -> bool:
@@ -128,7 +128,7 @@ def _damage(layout: Layout, case: Case) -> AbstractContextManager:
         return mock.patch.object(quasiraw, "refine_pose", with_failed_registration)
     if not read_records(layout, case.source):
         process(layout, case.source, "quasiraw")
-    head, brain = (_in_ras_order(path) for path in (case.source.path, layout.derivative(case.source, "mask")))
+    head, brain = (in_ras_order(path) for path in (case.source.path, layout.derivative(case.source, "mask")))
     data, affine = IMAGE_DAMAGE[case.kind](head, brain, amount, rng)
     if case.site == "MICCAI" and case.kind in ("motion", "noise", "ghosting"):
         data = data * (head.data > 0)  # It was stripped after the damage.
@@ -137,6 +137,6 @@ def _damage(layout: Layout, case: Case) -> AbstractContextManager:
     return nullcontext()
 
 
-def _in_ras_order(path: Path) -> Volume:
-    image = nib.as_closest_canonical(nib.Nifti1Image.load(path))
+def in_ras_order(path: Path) -> Volume:
+    image = nib.as_closest_canonical(nib.load(path))
     return Volume(image.get_fdata(dtype=np.float32), image.affine)

@@ -39,7 +39,7 @@ def is_brain(mask: Volume, excess_brain: float) -> bool:
     """Whether a mask can be trusted to leave the face out. One that has failed may hold the whole head."""
     coarse = mask.lattice(4)
     volume_ml = np.count_nonzero(coarse.data) * coarse.grid.voxel_ml
-    return 0 < volume_ml < MAX_BRAIN_ML and excess_brain < MAX_EXCESS_BRAIN
+    return bool(0 < volume_ml < MAX_BRAIN_ML and excess_brain < MAX_EXCESS_BRAIN)
 
 
 def near(region: np.ndarray, margin_mm: float) -> np.ndarray:

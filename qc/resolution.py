@@ -1,15 +1,20 @@
 """The real resolution along each axis, which is coarser than the voxels of a scan that was interpolated.
 
-Take every line of voxels along one axis through the middle of the head. Slices that were interpolated from
-n thicker ones are mixtures of those, whatever the kernel, so the lines' covariance has only n large
-eigenvalues. Its k-th eigenvalue is the power at k/2 cycles a line, with aliases folded back. If the scan was
-also turned, the power fades instead of ending, and the estimate is rougher.
+Take every line of voxels along one axis through the middle of the head. The k-th eigenvalue of the lines'
+covariance is their power at k/2 cycles a line. Three signs are sought in turn:
+
+1. Slices that were interpolated from n thicker ones are mixtures of those, whatever the kernel, so the power
+   ends at the n-th eigenvalue.
+2. If the scan was also turned, it does not end. But the image still bends most at the original slices, which
+   shows as a peak in the spectrum of its second derivative's size (Gallagher, 2005).
+3. A scan that was smoothed has neither sign, and its power only fades.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from nibabel.orientations import io_orientation
+from scipy import fft
 
 from qc.faces import inner_ball
 from qc.images import Volume
@@ -17,12 +22,19 @@ from qc.images import Volume
 LINE_MM = 80
 MIN_LINE_VOXELS, MIN_LINES_PER_VOXEL = 24, 10
 ANATOMY_BAND = (0.03, 0.08)  # Cycles per mm: gyri and ventricles, which even thick slices show.
-CLIFF = 4  # Over two eigenvalues, the power of a sound scan falls by a factor of less than 2.
-FADED = 0.05  # Of the anatomy's power.
-WEAK, WEAKER_THAN_OTHERS = 0.2, 0.25  # Or this share of the anatomy's, and this of the sharpest axis's.
-FADING_CYCLES_PER_SLICE = 0.6  # Where it does so in simulated oblique slices.
-MIN_FADING_MM = 2.8  # Finer slices cannot be told from a scan that is merely soft.
 LEAST_INTERPOLATION = 1.15  # A scanner's own filter takes this much.
+
+CLIFF = 4  # Over two eigenvalues, the power of a sound scan falls by a factor of less than 2.
+
+# Any resampling leaves peaks. One marks the slices only if little detail is finer than they are. A peak's
+# height is over the median, and the power is what is left at `BEYOND_SLICES`. Cubic kernels give low peaks.
+HIGH_PEAK, POWER_LEFT_BY_HIGH = 80, 0.25
+LOW_PEAK, POWER_LEFT_BY_LOW = 20, 0.03
+BEYOND_SLICES = 0.7  # Cycles per slice.
+MAX_SLICE_MM, MAX_TILT_DEGREES = 8, 37
+
+FADED = 0.05
+SOFTEST_SOUND_MM = 2.5  # Up to here, weak signs cannot tell thick slices from a scan that is merely soft.
 
 
 class _Spectrum(NamedTuple):
@@ -34,13 +46,16 @@ class _Spectrum(NamedTuple):
 
 def real_resolution_mm(head: Volume) -> np.ndarray:
     """For each of the three axes, the thickness of the original slices, or else the voxel size."""
-    spacing = head.grid.spacing_mm
-    middle = head.cropped_to(inner_ball(head).centre[None], LINE_MM / 2).data
-    spectra = {axis: found for axis in range(3) if (found := _spectrum(middle, axis, spacing[axis]))}
-    measured = np.zeros(3)
-    for axis, spectrum in spectra.items():
-        measured[axis] = _cliff_mm(spectrum) or _fading_mm(spectrum, list(spectra.values()))
-    return np.where(measured > LEAST_INTERPOLATION * spacing, measured.round(1), spacing)
+    real = head.grid.spacing_mm.copy()
+    middle = head.cropped_to(inner_ball(head).centre[None], LINE_MM / 2)
+    for axis, step_mm in enumerate(head.grid.spacing_mm):
+        if spectrum := _spectrum(middle.data, axis, step_mm):
+            least = LEAST_INTERPOLATION * step_mm
+            found = _cliff_mm(spectrum, least) or max(
+                _period_mm(middle, axis, spectrum), _fading_mm(spectrum)
+            )
+            real[axis] = round(found, 1) if found > least else step_mm
+    return real
 
 
 def resolution_metrics(head: Volume) -> dict[str, float]:
@@ -57,9 +72,11 @@ def resolution_metrics(head: Volume) -> dict[str, float]:
 
 def _spectrum(box: np.ndarray, axis: int, step_mm: float) -> _Spectrum | None:
     length = box.shape[axis]
+    if length < MIN_LINE_VOXELS:
+        return None
     lines = np.moveaxis(box, axis, -1).reshape(-1, length)
     lines = lines[lines.all(axis=1)].astype(float)  # The edge of a stripped brain is sharp in any scan.
-    if length < MIN_LINE_VOXELS or len(lines) < MIN_LINES_PER_VOXEL * length:
+    if len(lines) < MIN_LINES_PER_VOXEL * length:
         return None
     covariance = np.cov(lines - lines.mean(axis=1, keepdims=True), rowvar=False)
     cycles_per_mm = np.arange(1, length) / (2 * length * step_mm)
@@ -70,17 +87,41 @@ def _spectrum(box: np.ndarray, axis: int, step_mm: float) -> _Spectrum | None:
     return _Spectrum(cycles_per_mm, np.maximum(power / anatomy.mean(), 1e-4))
 
 
-def _cliff_mm(spectrum: _Spectrum) -> float:
+def _cliff_mm(spectrum: _Spectrum, least_mm: float) -> float:
     """The slice thickness at which the power ends, or 0."""
-    power = spectrum.power
-    cliffs = np.flatnonzero(power[:-2] > CLIFF * power[2:])
-    return float(0.5 / spectrum.cycles_per_mm[cliffs[0] + 1]) if cliffs.size else 0
+    thickness = 0.5 / spectrum.cycles_per_mm[1:-1]
+    cliffs = thickness[(spectrum.power[:-2] > CLIFF * spectrum.power[2:]) & (thickness > least_mm)]
+    return float(cliffs.max(initial=0))
 
 
-def _fading_mm(spectrum: _Spectrum, every_axis: list[_Spectrum]) -> float:
-    """The slice thickness at which the power fades, or 0."""
-    frequency, power = spectrum
-    sharpest = np.max([np.interp(frequency, *other, right=0) for other in every_axis], axis=0)
-    faded = (power < FADED) | (power < np.minimum(WEAK, WEAKER_THAN_OTHERS * sharpest))
-    thickness = FADING_CYCLES_PER_SLICE / frequency[faded & (frequency > ANATOMY_BAND[0])]
-    return float(thickness[0]) if thickness.size and thickness[0] > MIN_FADING_MM else 0
+def _period_mm(box: Volume, axis: int, spectrum: _Spectrum) -> float:
+    """The spacing of planes, about across `axis`, at which the image bends most; or 0."""
+    if spectrum.power[spectrum.cycles_per_mm > ANATOMY_BAND[1]].min(initial=1) > POWER_LEFT_BY_HIGH:
+        return 0
+    box = box.lattice(1)
+    data = np.moveaxis(box.data, axis, -1).astype(np.float32)
+    spacing = [*np.delete(box.grid.spacing_mm, axis), box.grid.spacing_mm[axis]]
+    bend = abs(np.diff(data, 2)) * (data[..., 2:] != 0) * (data[..., :-2] != 0)
+    bend = np.minimum(bend, np.quantile(bend[::3, ::3, ::3], 0.9))  # or a few sharp edges would drown it
+    shape = [fft.next_fast_len(size) for size in (*bend.shape[:2], 2 * bend.shape[2])]
+    first, second = (fft.fftfreq(size, mm) for size, mm in zip(shape[:2], spacing[:2], strict=True))
+    along = fft.rfftfreq(shape[2], spacing[2])
+    frequency = np.sqrt(first[:, None, None] ** 2 + second[:, None] ** 2 + along**2)
+    possible = (frequency > 1 / MAX_SLICE_MM) & (along > np.cos(np.radians(MAX_TILT_DEGREES)) * frequency)
+    frequency = frequency[possible]
+    height = abs(fft.rfftn(bend - bend.mean(), shape))[possible] * frequency
+    left = np.interp(BEYOND_SLICES * frequency, *spectrum)
+    height /= np.median(height) or 1
+    is_peak = (height > HIGH_PEAK) & (left < POWER_LEFT_BY_HIGH)
+    is_peak |= (height > LOW_PEAK) & (left < POWER_LEFT_BY_LOW) & (frequency < 1 / SOFTEST_SOUND_MM)
+    if not is_peak.any():
+        return 0
+    fundamental = is_peak & (frequency < 1.2 * frequency[is_peak].min())  # the rest are its harmonics
+    return float(1 / frequency[fundamental][height[fundamental].argmax()])
+
+
+def _fading_mm(spectrum: _Spectrum) -> float:
+    """The voxel size whose finest detail is that at which the power fades, or 0."""
+    thickness = 0.5 / spectrum.cycles_per_mm
+    faded = (spectrum.power < FADED) & (spectrum.cycles_per_mm > ANATOMY_BAND[0])
+    return float(thickness[faded & (thickness > SOFTEST_SOUND_MM)].max(initial=0))

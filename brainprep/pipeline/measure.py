@@ -48,7 +48,7 @@ def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
     if read and "corrected" in paths:
         deface_if_needed(paths["corrected"], paths["mask"])
     images = ScanImages(
-        raw=read and nib.Nifti1Image(read.data, read.affine),
+        raw=nib.Nifti1Image(read.data, read.affine) if read else None,
         flags={"contrast_agent": names_contrast_agent(scan.path), "misread": _was_misread(read, done, paths)},
         to_template=np.array(to_template) if to_template else None,
         quasiraw_template=_template("quasiraw", done),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from benchmarks.quality_faults import biased, clipped, overflowed, thick_slices
+from benchmarks.quality_faults import biased, clipped, overflowed, thick_slices, turned
 from brainprep.cohort.images import read_scan
 from qc import alignment
 from qc.cohort import assess_cohort
@@ -63,6 +63,13 @@ FINE = Volume((FINE.data + np.random.default_rng(0).normal(50, 3, FINE.data.shap
 def test_slice_thickness_is_found_whatever_the_interpolation(thickness, axis, order):
     expected = np.where(np.arange(3) == axis, thickness, 1)
     assert real_resolution_mm(thick_slices(FINE, thickness, axis, order)) == pytest.approx(expected, rel=0.12)
+
+
+@pytest.mark.parametrize(("thickness", "degrees"), [(3, 20), (4, 5), (5, 15)])
+def test_slice_thickness_is_found_after_a_rigid_alignment(thickness, degrees):
+    assert real_resolution_mm(turned(FINE, degrees)).tolist() == [1, 1, 1]
+    found = real_resolution_mm(turned(thick_slices(FINE, thickness, 2), degrees))
+    assert found == pytest.approx([1, 1, thickness], rel=0.05)
 
 
 def test_resolution_is_named_by_the_world_s_axes():
