@@ -5,7 +5,8 @@ BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed s
 	surface_resolution one_scan workflow_scale cohort store importing learn learn_speed \
 	learn_width pretrain_speed pretrain_methods pretrain_sites \
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
-	"quality damage build/benchmarks/quality-damage"
+	"quality damage build/benchmarks/quality-damage" "quality wrong build/benchmarks/quality-wrong" \
+	"quality age build/benchmarks/ixi"
 
 .PHONY: demo test test-full test-cluster lint benchmarks lock
 
