@@ -34,7 +34,8 @@ def load(request: Request, writer: Writer) -> None:
     absent = stored.drop(present, errors="ignore").drop(columns="qc_pass")
     absent["in_input"] &= ~absent.index.isin(gone)
     values, units = regions.values, regions.units()
-    scans = pd.concat([people.assign(in_input=True), absent]).reindex(values.index)
+    rows = [people.assign(in_input=True), absent.dropna(axis="columns", how="all")]
+    scans = pd.concat(rows).reindex(values.index)
     scans = _with_outcome(_with_possible_tiv(scans, values, units, report), values, report)
 
     provenance = regions.provenance()
