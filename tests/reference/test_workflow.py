@@ -64,6 +64,14 @@ def test_the_store_keeps_this_engines_templates_and_whole_midline_regions(store,
     assert nib.affines.apply_affine(atlas.affine, hippocampus) == pytest.approx([-26, -21, -15], abs=5)
 
 
+def test_structures_are_freesurfers_where_both_tools_ran(store):
+    assert (store.recipe("structures")["tool"], store.feature("structures").stream) == (
+        "FreeSurfer",
+        "surface",
+    )
+    assert store.table("structures", tiv="raw").loc["sub-good", "left_hippocampus"] == 4
+
+
 def test_xhemi_numbers_regions_by_name_and_keeps_the_sides_apart(reference_run, templates):
     xhemi = np.load(reference_run.path("xhemi"))
     assert np.mean(xhemi[0] == np.load(templates / "lh.xhemi_desikan.npy")) > 0.93
