@@ -7,6 +7,7 @@ Every letter of the name must be accounted for, so `hippocampus_left` is one, an
 import re
 
 from featurestore.cortex import DESIKAN, DESTRIEUX
+from featurestore.neuromorphometrics import REGIONS
 from featurestore.tabular import bare
 
 _CORTEX = """
@@ -17,10 +18,10 @@ _OTHER_PARTS = """
     hippocampus hippo amygdala amyg thalamus thal putamen caudate caud pallidum accumbens accumb striatum
     ventraldc diencephalon hypothalamus forebrain brainstem midbrain pons medulla cerebellum vermis vermal
     ventricles ventricle latvent choroidplexus vessel opticchiasm corpuscallosum fornix habenula pulvinar
-    geniculate subiculum presubiculum parasubiculum dentate fimbria hata gcmldg
-    molecularlayerhp hippocampaltail hippocampalfissure nucleus
-    whitematter graymatter greymatter hypointensities hyperintensities wholebrain brainseg
-    subcortgray totalgray supratentorial meanthickness whitesurfarea
+    geniculate subiculum presubiculum parasubiculum dentate fimbria hata gcmldg molecularlayerhp
+    hippocampaltail hippocampalbody hippocampalhead hippocampalfissure amygdaloid
+    corticoamygdaloidtransitio nucleus whitematter graymatter greymatter hypointensities hyperintensities
+    wholebrain brainseg subcortgray totalgray supratentorial meanthickness whitesurfarea
 """
 _NUMBERED = r"(?:roi|region|parcel)\d|ca[1-4](?!\d\d)"
 # Alone these are as often a score or a diagnosis: WM is also working memory, and PAL a test of learning.
@@ -30,9 +31,9 @@ _QUALIFIERS = """
     left right lh rh l r bilateral anterior posterior superior inferior medial middle lateral central
     caudal rostral dorsal ventral basal transverse isthmus inf sup mid lat post pre para sub 3rd 4th 5th
     third fourth fifth cerebral cerebellar cortical hippocampal proper exterior whole total mean non
-    notvent surf vox gm wm ctx opercular triangular part of the segment supplementary motor polare temporale
-    rectus area surface volume vol thickness ml mm cm ratio fraction percent pct normalised normalized norm
-    zscore z asymmetry head body tail
+    notvent surf vox gm wm ctx opercular triangular part of the segment supplementary motor polare
+    temporale rectus area surface volume vol thickness ml mm cm ratio fraction percent pct normalised
+    normalized norm zscore z asymmetry head body tail accessory paralaminar aaa
 """
 
 
@@ -48,10 +49,11 @@ _ANATOMICAL = re.compile(
     rf"x?(?:{_QUALIFIER})*(?:{_PART})(?:{_PART}|{_QUALIFIER})*"
     rf"|(?:{_SIDE}|total)?(?:{_ONLY_AS_VOLUMES})(?:v|vol|volume|ml|[cm]m3){{1,2}}"
     rf"|{_SIDE}(?:{_ONLY_WITH_A_SIDE})"
-    r"|cc(?:mid)?(?:anterior|posterior|central)|cerebellarvermallobules[ivx]+"
+    r"|cc(?:mid)?(?:anterior|posterior|central)|cerebellarvermallobules[ivx]+|scp"
 )
 _ABBREVIATION = re.compile(r"^(left|right)[\W_]+[a-z]{2,5}[\W_]+", re.IGNORECASE)  # "Left FuG fusiform gyrus"
 _MAX_LENGTH = 80
+_SHORT_NAMES = {region.name for region in REGIONS}  # CAT12's up to 12.7, such as lHip
 
 
 def _spelt(name: str) -> str:
@@ -59,6 +61,8 @@ def _spelt(name: str) -> str:
 
 
 def is_anatomical(name: str) -> bool:
+    if name in _SHORT_NAMES:
+        return True
     spellings = {_spelt(name), _spelt(_ABBREVIATION.sub(r"\1", name))}
     return any(len(text) <= _MAX_LENGTH and _ANATOMICAL.fullmatch(text) for text in spellings)
 

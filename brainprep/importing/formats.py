@@ -198,7 +198,7 @@ class Format:
         if self.measure:
             return self.measure
         ratios = _over_typical(regions)
-        tissues = ratios.groupby([_SPELLINGS[bare(name)][1].tissue for name in ratios.index]).median()
+        tissues = ratios.groupby(lambda name: (found := _structure_like(name)) and found.tissue).median()
         filled = tissues[tissues.between(*_SCALES["ml"])]
         return str(filled.idxmax()) if len(filled) else ""
 
@@ -215,6 +215,12 @@ def _tool_by_regions(headers: pd.Index) -> str | None:
     return SYNTHSEG if any(map(_SYNTHSEG.fullmatch, headers)) else None
 
 
+def _structure_like(name: str) -> _Structure | None:
+    """Both sides' sum and a subfield table's `Whole_hippocampus` are near enough to one side in size."""
+    spelling = bare(name).replace("whole", "")
+    return next((_SPELLINGS[key][1] for key in (spelling, f"left{spelling}") if key in _SPELLINGS), None)
+
+
 def _over_typical(regions: pd.DataFrame) -> pd.Series:
-    typical = {name: _SPELLINGS[bare(name)][1].typical_ml for name in regions if bare(name) in _SPELLINGS}
+    typical = {name: structure.typical_ml for name in regions if (structure := _structure_like(name))}
     return (regions[list(typical)].median() / np.array([*typical.values()])).dropna()

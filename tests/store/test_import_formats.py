@@ -43,7 +43,7 @@ def structures_of(store):
          "SynthSeg", "mm^3 mm^3 mm^3"),
         ("names;Left Hippocampus;Left Lateral Ventricle;Left Cun cuneus;TIV\ns1;4;0,5;3,2;1500",
          "CAT12", "ml ml ml"),
-        ("names,lHip,lExtCbe,lLatVen,TIV\ns1,4,n/a,0.5,1500", "CAT12", "ml ml ml"),
+        ("id,lHip,lExtCbe,lLatVen,TIV\ns1,4,n/a,0.5,1500", "CAT12", "ml ml ml"),
     ],
 )  # fmt: skip
 def test_each_tool_gives_the_same_hippocampus(load, text, tool, units):
@@ -65,6 +65,17 @@ def test_intensities_and_shares_of_tiv_are_no_volumes(load, text):
     store = load("table.csv", text)
     assert store.feature("regions").volume_columns == ()
     assert "structures" not in store.features
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Subject,left_CA1,left_Whole_hippocampus,Accessory-Basal-nucleus,ICV\ns1,600,3400,260,1500000",
+        "PTID,Ventricles,Hippocampus,WholeBrain,ICV\ns1,30000,7000,1050000,1500000",
+    ],
+)
+def test_the_size_of_a_hippocampus_gives_the_other_volumes_their_unit(load, text):
+    assert load("table.csv", text).feature("regions").units == ("mm^3",) * 3
 
 
 def test_a_tiv_that_cannot_be_true_is_missing_with_a_reason(load):
