@@ -271,7 +271,7 @@ def compare(
     config: Annotated[Path | None, _option("Train this file's `experiments`, then compare them.")] = None,
     metric: Annotated[str | None, _option("mae, rmse or r2; auc, balanced-accuracy or ece.")] = None,
     to: Annotated[
-        Path | None, _option("Where to write the table and figure; with --config, OUTPUT/comparisons/NAME.")
+        Path | None, _option("The folder of the page, table and figure; OUTPUT/comparisons/NAME by default.")
     ] = None,
     replace: Replace = False,
 ) -> None:
@@ -279,7 +279,7 @@ def compare(
     from brainprep.learn.evaluation import comparison
     from brainprep.learn.layout import REPORT, ModelFolder
     from brainprep.learn.reports import comparison_page
-    from brainprep.learn.reports.summary import as_text
+    from brainprep.learn.reports.summary import comparison_summary
     from featurestore.errors import UsageError
     from featurestore.manifest import locate
 
@@ -292,11 +292,10 @@ def compare(
         comparison_page.require_own(to)
         _run(output, experiments)
         folders = [ModelFolder.of(output, name).path for name in comparison.methods(experiments)]
-    elif to:
+    elif to := to or comparison_page.usual_folder(folders, chosen):
         comparison_page.require_own(to)
     compared = comparison.compare(folders, chosen)
-    tables = [compared.scores, compared.probes.filter(regex="(?<!_low)(?<!_high)$")]
-    typer.echo("\n\n".join(["", *(as_text(table) for table in tables if len(table)), *compared.notes]))
+    typer.echo(f"\n{comparison_summary(compared)}")
     if len(agreement := comparison.agreement(folders)):
         typer.echo(f"\nCorrelation between importance maps:\n{agreement.round(2).to_string()}")
     if to:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from brainprep.learn import layout
 from brainprep.learn.errors import ModelExistsError, NotEnoughDataError
-from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation import brain_age, metrics
 from brainprep.learn.evaluation.explain import explain
 from brainprep.learn.evaluation.scores import COMPARATORS, SITE_BASELINE, prefixes_of, scores
 from brainprep.learn.experiment import Experiment, Run
@@ -68,7 +68,7 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
     if summary.get("representation", {}).get("collapsed"):
         summary["notes"].append(_COLLAPSED)
     if study.labelled.any():
-        predictions = _predictions(study, folder)
+        predictions = _predictions(study, folder, results)
         tested = (
             predictions[predictions["train_size"].isna()].drop(columns="train_size").reset_index(drop=True)
         )
@@ -89,7 +89,7 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
     write_text(staging / layout.CONFIG, config)
     layout.write_table(staging / layout.SPLITS, _splits(study))
     layout.write_table(staging / layout.SEEN, _seen(study))
-    layout.write_json(staging / layout.CARD, _card(study, settings))
+    layout.write_json(staging / layout.CARD, _card(study, settings, list(final.values())))
     layout.write_json(staging / layout.METRICS, summary)
     folder.publish(staging, study.fingerprint)
     folder.kept.unlink(missing_ok=True)
@@ -111,7 +111,8 @@ def _about(study: Study, settings: dict[str, Any]) -> dict[str, Any]:
         notes += _harmonisation_notes(study, is_confounded=is_confounded)
     return {
         "status": "ok",
-        **{key: settings[key] for key in ("name", "features", "model", "only", "shuffle_labels")},
+        **{key: settings[key] for key in ("name", "features", "model")},
+        "remarks": experiment.remarks(),
         "objective": experiment.objective and experiment.objective.name,
         "init": init and {"name": init.experiment.name, "transfer": experiment.transfer},
         "target": study.target.name,
@@ -143,7 +144,7 @@ def _has_site_baseline(study: Study) -> bool:
     return len(set(study.sites[study.labelled]) - {""}) > 1 and not is_site
 
 
-def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
+def _predictions(study: Study, folder: ModelFolder, results: dict[Run, dict[str, Any]]) -> pd.DataFrame:
     """A row for each test scan, fold, seed and training size, with the members of an ensemble mixed."""
     target, tables, groups = study.target, [], _group_numbers(study)
     for run in (run for run in study.runs if run.member == 0):
@@ -157,14 +158,12 @@ def _predictions(study: Study, folder: ModelFolder) -> pd.DataFrame:
             fitted = np.isin(study.labelled_roles(run), FITTING)
             by_site = target.knowing_the_site(study.y[fitted], study.sites[fitted], study.sites[rows])
             table = table.assign(**target.to_columns(by_site, f"{SITE_BASELINE}_"))
+        if not target.classes:
+            bias = brain_age.mean_bias([results[member].get("age_bias") for member in members])
+            table = table.assign(**brain_age.gaps(table["true"].to_numpy(), mixed[:, 0], bias))
         tables.append(table.assign(fold=run.fold, seed=run.seed, train_size=run.size or np.nan))
     predictions = pd.concat(tables, ignore_index=True)
-    predictions = predictions.drop(columns=[f"{kind}_sd" for kind in COMPARATORS], errors="ignore")
-    return (
-        predictions
-        if target.classes
-        else predictions.assign(gap=predictions["predicted"] - predictions["true"])
-    )
+    return predictions.drop(columns=[f"{kind}_sd" for kind in COMPARATORS], errors="ignore")
 
 
 def _group_numbers(study: Study) -> np.ndarray:
@@ -198,7 +197,7 @@ def _over_runs(results: dict[Run, dict[str, Any]]) -> dict[str, Any]:
     }
     if representation := summary.get("representation"):
         representation["collapsed"] = bool(representation["collapsed"])
-    by_run = {"probes_by_run": each("probes"), "settings": each("setting")}
+    by_run = {"probes_by_run": each("probes"), "settings": each("setting"), "devices": each("device")}
     return summary | {key: values for key, values in by_run.items() if values}
 
 
@@ -221,7 +220,7 @@ def _splits(study: Study) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def _card(study: Study, settings: dict[str, Any]) -> dict[str, Any]:
+def _card(study: Study, settings: dict[str, Any], results: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "format": layout.FORMAT,
         "version": layout.VERSION,
@@ -234,5 +233,6 @@ def _card(study: Study, settings: dict[str, Any]) -> dict[str, Any]:
         "prior": study.inherited.prior and study.inherited.prior.record(),
         "fingerprint": study.fingerprint,
         "predicts": bool(study.labelled.any()),
+        "age_bias": brain_age.mean_bias([result.get("age_bias") for result in results]),
         "runs": [run._asdict() for run in study.runs if not run.size],
     }

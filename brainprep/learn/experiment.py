@@ -29,7 +29,7 @@ ALL_RUNS = "all"
 _TABLE_AUGMENTATIONS = {"cutout", "noise"}
 _PRETRAINING_BATCH = 64
 # Settings that leave any one run as it is: changing them reuses the finished runs.
-BESIDE_THE_FIT = {"name", "resources", "explain", "one_job", "seeds", "members", "min_people", "replace"}
+_BESIDE_THE_FIT = {"name", "resources", "explain", "one_job", "seeds", "members", "min_people", "replace"}
 
 
 def _any_case(model: Any) -> Any:
@@ -168,8 +168,20 @@ class Experiment(Section):
 
     def fit_settings(self) -> dict[str, Any]:
         """The settings that make one fitted run differ from another. Of a path, only its last part counts."""
-        settings = self.model_dump(mode="json", exclude=BESIDE_THE_FIT)
+        settings = self.model_dump(mode="json", exclude=_BESIDE_THE_FIT)
         return with_paths_changed(settings, lambda path: Path(path).name)
+
+    def lengthens(self, earlier: "Experiment") -> bool:
+        """Whether it is `earlier` with more epochs."""
+        training = earlier.training.model_copy(update={"epochs": self.training.epochs})
+        is_alike = earlier.model_copy(update={"training": training}).fit_settings() == self.fit_settings()
+        return is_alike and self.training.epochs > earlier.training.epochs
+
+    def remarks(self) -> list[str]:
+        """What makes its scores mean something else than its target and model suggest."""
+        remarks = [f"only {name} {' or '.join(values)}" for name, values in self.only.items()]
+        remarks += ["shuffled labels"] if self.shuffle_labels else []
+        return remarks + ([f"{self.harmonise} harmonisation"] if self.harmonise else [])
 
     def shareable(self, models: Path) -> dict[str, Any]:
         """The settings as a model's folder in `models` records them."""

@@ -11,14 +11,23 @@ from sklearn.decomposition import PCA
 
 from brainprep.learn.classical.models import Classical, fit_classical
 from brainprep.learn.classical.search import Setting
-from brainprep.learn.evaluation import metrics
+from brainprep.learn.evaluation import brain_age, metrics
 from brainprep.learn.evaluation.probes import probe
 from brainprep.learn.experiment import Run
 from brainprep.learn.inputs.data import Reader
 from brainprep.learn.inputs.preparation import Preparation
 from brainprep.learn.inputs.splits import FITTING, TESTS
 from brainprep.learn.inputs.study import Study
-from brainprep.learn.layout import EMBEDDING, PREDICTIONS, RESULT, checkpoint_name, write_json, write_table
+from brainprep.learn.layout import (
+    EMBEDDING,
+    HISTORY,
+    LAST_EPOCH,
+    PREDICTIONS,
+    RESULT,
+    checkpoint_name,
+    write_json,
+    write_table,
+)
 from brainprep.learn.model import LINEAR, MODEL, RANDOM, SUPPORT, Fitted
 from brainprep.learn.pretraining import collapse
 
@@ -33,8 +42,11 @@ def linear_model(study: Study) -> str:
     return "logistic" if study.target.classes else "ridge"
 
 
-def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> None:
-    """Under torchrun every process trains the network, and only the one that `writes` does the rest."""
+def fit_run(study: Study, run: Run, folder: Path, *, start: Path | None = None, writes: bool = True) -> None:
+    """A network resumes from its checkpoint or else, if given, from that of a shorter training at `start`.
+
+    Under torchrun every process trains the network, and only the one that `writes` does the rest.
+    """
     experiment, roles = study.experiment, study.labelled_roles(run)
     checkpoint = folder / checkpoint_name(study.fingerprint)
     if writes:
@@ -45,19 +57,24 @@ def fit_run(study: Study, run: Run, folder: Path, *, writes: bool = True) -> Non
         from brainprep.learn.network_fit import NetworkFit
 
         network = NetworkFit(study, run, study.roles(run))
-        fits[MODEL], record["history"] = network.fit(checkpoint)
+        fits[MODEL], record["history"] = network.fit(checkpoint, folder / HISTORY, start)
+        record["device"] = cast("Network", fits[MODEL].estimator).machine.describe()
     if not writes:
         return
     if not experiment.is_network:
         fits[MODEL], record["setting"] = _fit_classical(study, run, roles, folder, experiment.model)
-    features = _features(study, fits[MODEL])
+    features, head = _features(study, fits[MODEL]), None
     if experiment.has_linear_head:
         fits[RANDOM] = network.random()
-        record["representation"] = _fit_heads(study, run, fits, features, folder)
+        record["representation"], head = _fit_heads(study, run, fits, features, folder)
+    if study.target.is_age and not experiment.objective:
+        record["age_bias"] = _age_bias(study, run, fits[MODEL], head)
     if study.labelled.any() and experiment.model != linear_model(study) and run.member == 0:
         fits[LINEAR], _ = _fit_classical(study, run, roles, folder, linear_model(study))
     _save(study, run, fits, folder)
     write_json(folder / RESULT, record | _figures(study, run, fits[MODEL], features, folder))
+    if experiment.training.can_continue and checkpoint.exists():
+        checkpoint.replace(folder / LAST_EPOCH)
     checkpoint.unlink(missing_ok=True)
 
 
@@ -71,14 +88,30 @@ def _features(study: Study, fitted: Fitted) -> Reader:
 
 def _fit_heads(
     study: Study, run: Run, fits: dict[str, Fitted], features: Reader, folder: Path
-) -> dict[str, float]:
-    """Give the encoder and the random one their linear probes. Return the measures of collapse."""
-    readers = {MODEL: features, RANDOM: _features(study, fits[RANDOM])}
+) -> tuple[dict[str, float], Classical | None]:
+    """Give the encoder and the random one their probes. Return the measures of collapse, and the first."""
+    readers, heads = {MODEL: features, RANDOM: _features(study, fits[RANDOM])}, {}
     for kind, read in readers.items() if study.labelled.any() else ():
-        head, _ = _search(study, run, study.labelled_roles(run), folder, linear_model(study), read)
-        cast("Network", fits[kind].estimator).set_head(head.solution)
+        heads[kind], _ = _search(study, run, study.labelled_roles(run), folder, linear_model(study), read)
+        cast("Network", fits[kind].estimator).set_head(heads[kind].solution)
     sample = _sample(study.roles(run), collapse.SCANS)
-    return collapse.diagnose(readers[MODEL](sample), readers[RANDOM](sample))
+    return collapse.diagnose(readers[MODEL](sample), readers[RANDOM](sample)), heads.get(MODEL)
+
+
+def _age_bias(study: Study, run: Run, fitted: Fitted, head: Classical | None) -> list[float] | None:
+    """From the inner folds of a classical model or linear head, or from a network's validation scans.
+
+    Scans that an encoder was trained on do not count.
+    """
+    roles, classical = study.labelled_roles(run), head or fitted.estimator
+    if isinstance(classical, Classical) and classical.held_out is not None:
+        rows, predicted = np.flatnonzero(np.isin(roles, FITTING)), classical.held_out
+    elif len(rows := np.flatnonzero(roles == "validation")):
+        predicted = fitted.predict(study.data, rows)[:, 0]
+    else:
+        return None
+    unseen = ~study.inherited.seen[run.fold, rows]
+    return brain_age.age_bias(study.y[rows][unseen], predicted[unseen], study.people[rows][unseen])
 
 
 def _save(study: Study, run: Run, fits: dict[str, Fitted], folder: Path) -> None:

@@ -9,7 +9,7 @@ from brainprep.learn.experiment import ALL_RUNS, Experiment, Run
 from brainprep.learn.fitting import fit_run
 from brainprep.learn.inputs.study import Study
 from brainprep.learn.layout import STARTED, ModelFolder, write_json
-from brainprep.learn.replacement import require_same_experiment, require_same_inputs
+from brainprep.learn.replacement import last_epoch_of_shorter, require_same_experiment, require_same_inputs
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location
 
@@ -74,18 +74,24 @@ def open_study(output: Location, experiment: Experiment, folder: ModelFolder) ->
         source.folder.path.resolve() == folder.path.resolve() for source in study.inherited.sources.values()
     ):
         raise UsageError(f"{experiment.name} would replace the model that it needs.", "Give it another name.")
-    require_same_inputs(folder, experiment, study.fingerprint)
+    require_same_inputs(folder, study)
     return study
 
 
 def _fit(study: Study, runs: list[Run], folder: ModelFolder) -> None:
     for number, run in enumerate(runs, 1):
         if folder.result(run, study.fingerprint) is None:
-            place = folder.place(run, study.fingerprint)
+            if study.experiment.is_network:
+                from brainprep.learn.networks.devices import require_gpus
+
+                require_gpus(study.experiment.resources.gpus)
+            place, start = folder.place(run, study.fingerprint), None
+            if study.experiment.training.can_continue:
+                start = last_epoch_of_shorter(study, run, folder.path.parent)
             if _writes():
                 log.info("%s: fitting %s (%d of %d)", study.experiment.name, run.name, number, len(runs))
                 write_json(folder.path / STARTED, _start_record(study, folder))
-            fit_run(study, run, place, writes=_writes())
+            fit_run(study, run, place, start=start, writes=_writes())
 
 
 def _start_record(study: Study, folder: ModelFolder) -> dict[str, Any]:

@@ -34,6 +34,8 @@ NEXT = "next"  # where runs and results wait while a finished model has their pl
 # In the folder of a run:
 RESULT = "result.json"
 EMBEDDING = "embedding.parquet"
+HISTORY = "history.csv"
+LAST_EPOCH = "last-epoch.pt"  # what more epochs would continue from
 
 _RESULTS = (REPORT_FILES, REPORT, CONFIG, PREDICTIONS, SPLITS, SEEN, IMPORTANCE, METRICS, CARD)
 _RUN_NAMES = "fold*-seed*-member*"

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from brainprep.learn.classical.models import Classical
+from brainprep.learn.evaluation import brain_age
 from brainprep.learn.experiment import Experiment, Run
 from brainprep.learn.inputs.data import Data, batches
 from brainprep.learn.inputs.preparation import Preparation
@@ -106,7 +107,8 @@ class Model:
         self.target = Target(card["target"], tuple(card["classes"]))
         self.recipes: dict[str, Any] = card["features"]
         self.simulated: bool = card["simulated"]
-        self.predicts: bool = card.get("predicts", True)
+        self.predicts: bool = card["predicts"]
+        self.age_bias: list[float] | None = card.get("age_bias")
         self.runs = [Run(**run) for run in card["runs"]]
 
     def predict(self, output: Location) -> pd.DataFrame:
@@ -114,6 +116,7 @@ class Model:
 
         `id_in_training` marks the people whom the model or its encoder saw, by id or by an identical scan,
         and their relatives. Their honest predictions are those in the model's `predictions.parquet`.
+        Only the others get a brain-age gap.
         """
         if not self.predicts:
             raise UsageError(
@@ -132,6 +135,10 @@ class Model:
         prediction = self.target.mix([fitted.predict(data, rows) for fitted in fits])
         known = seen.recognised(data, seen.marks(data), seen.read_seen(self.folder.path))
         frame = pd.DataFrame(self.target.to_columns(prediction) | {IN_TRAINING: known}, data.scans.index)
+        if self.target.is_age and (age := data.column("age")) is not None:
+            frame = frame.assign(
+                **brain_age.gaps(age.mask(known).to_numpy(float), prediction[:, 0], self.age_bias)
+            )
         frame.attrs["notes"] = (
             data.notes + self.caveats + ["The model was trained on simulated scans."] * self.simulated
         )

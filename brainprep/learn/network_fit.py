@@ -14,8 +14,9 @@ from brainprep.learn.inputs.study import Study
 from brainprep.learn.model import MODEL, Fitted, read_arrays
 from brainprep.learn.networks.loop import STATISTICS_SCANS, History, Trainer, measure_statistics
 from brainprep.learn.networks.supervised import Network, Supervised, augmenter
+from brainprep.learn.pretraining.generative import Vae
 from brainprep.learn.pretraining.objective import Pretraining
-from brainprep.learn.transfer.embedding import features_of
+from brainprep.learn.transfer.embedding import prior_features
 
 
 class NetworkFit:
@@ -34,17 +35,25 @@ class NetworkFit:
             self.preparation = Preparation.fit(study, self.train, network=True)
         self.read = self.preparation.reader(study.data)
 
-    def fit(self, checkpoint: Path) -> tuple[Fitted, History]:
+    def fit(
+        self, checkpoint: Path, history_file: Path | None = None, start: Path | None = None
+    ) -> tuple[Fitted, History]:
         network, study, experiment = self.network(self.weights), self.study, self.experiment
         fitted = Fitted(self.preparation, network)
 
         def train(objective: nn.Module, read: Reader, validation: np.ndarray) -> History:
             trainer = Trainer(objective, read, experiment.training, network.machine, self.seed)
-            return trainer.fit(self.train, validation, checkpoint, experiment.resources.checkpoint_seconds)
+            if start and not checkpoint.exists():
+                trainer.resume(start)
+            seconds = experiment.resources.checkpoint_seconds
+            return trainer.fit(self.train, validation, checkpoint, seconds, history_file)
 
         if experiment.objective:
             pretraining = Pretraining(network, study, self.train, self._prior())
-            return fitted, train(pretraining, self.read, self.validation[:0])
+            history = train(pretraining, self.read, self.validation[:0])
+            if isinstance(pretraining.pretext, Vae):
+                network.posterior_mean = pretraining.pretext.mean_layer()
+            return fitted, history
         if experiment.transfer == "linear":
             return fitted, []
         if experiment.transfer == "mlp":
@@ -78,4 +87,6 @@ class NetworkFit:
     def _prior(self) -> np.ndarray | None:
         if not (source := self.study.inherited.prior):
             return None
-        return features_of(source, source.run_for(self.run, self.experiment.split.n_folds), self.study.data)
+        return prior_features(
+            source, source.run_for(self.run, self.experiment.split.n_folds), self.study.data
+        )

@@ -131,6 +131,11 @@ class Training(Section):
     def _fill_from_preset(cls, given: Any) -> Any:
         return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
 
+    @property
+    def can_continue(self) -> bool:
+        """Whether more epochs would begin as these did. The cosine schedule is stretched over them all."""
+        return self.schedule != "cosine"
+
 
 class Explain(Section):
     """Importance per region. `atlas` is a known name, or a label image in MNI space."""

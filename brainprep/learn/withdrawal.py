@@ -156,6 +156,7 @@ def _sites_left_too_small(people: _People, data: Data | None) -> set[str]:
 
 def _remove_from_run(run: Path, people: _People, sites: set[str], *, keep_support: bool) -> None:
     (run / layout.EMBEDDING).unlink(missing_ok=True)  # its rows have no ids
+    (run / layout.LAST_EPOCH).unlink(missing_ok=True)  # MoCo's holds a queue of scans' features
     if (run / layout.PREDICTIONS).exists():
         people.remove_rows(run / layout.PREDICTIONS)
     if (run / layout.RESULT).exists():
@@ -180,6 +181,8 @@ def _remove_site_effects(file: Path, sites: set[str]) -> None:
 def _report_again(folder: ModelFolder, card: dict[str, Any], people: _People, notes: list[str]) -> None:
     summary, tested = read_json(folder.path / layout.METRICS), None
     target = Target(card["target"], tuple(card["classes"]))
+    experiment = Experiment.model_validate(card["experiment"])
+    summary["remarks"] = experiment.remarks()
     summary["notes"] = list(dict.fromkeys([*summary["notes"], *notes]))
     if (file := folder.path / layout.PREDICTIONS).exists():
         people.remove_rows(file)
@@ -192,7 +195,7 @@ def _report_again(folder: ModelFolder, card: dict[str, Any], people: _People, no
     results = [read_json(file) for run in folder.run_folders() if (file := run / layout.RESULT).exists()]
     histories = [result["history"] for result in results if result.get("history")]
     summary = layout.without_nan(summary)
-    config = layout.as_config(Experiment.model_validate(card["experiment"]).shareable(folder.path.parent))
+    config = layout.as_config(experiment.shareable(folder.path.parent))
     evidence = model_page.Evidence(target, tested, None, histories, explanation)
     model_page.write(folder.path, summary, evidence, config)
     write_json(folder.path / layout.METRICS, summary)

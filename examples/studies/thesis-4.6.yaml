@@ -4,7 +4,8 @@
 #
 # The store needs OpenBHB's columns `split` and `siteXacq`. The thesis scored on the challenge's private
 # tests, so figures on the public ones will differ. ComBat here also transforms the internal test, which
-# the thesis left as it was. The last row is the debiasing that the thesis proposes and does not measure.
+# the thesis left as it was, and keeps no covariate: age would be written into the test scans.
+# The last row is the debiasing that the thesis proposes and does not measure.
 experiments:
   - name: l1-densenet121
     model: densenet121

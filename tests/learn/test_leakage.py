@@ -33,7 +33,7 @@ SPLITS = {
     "holdout": {"scheme": "holdout", "test": 0.5},
     "holdout-kfold": {"scheme": "holdout-kfold", "test": 0.5, "folds": 2},
     "leave-site-out": {"scheme": "leave-site-out", "folds": 2},
-    "external-sites": {"scheme": "holdout", "test": 0.5, "external_sites": "B"},
+    "external-sites": {"scheme": "holdout", "test": 0.5, "external_sites": "B,C"},
     "column": {"scheme": "column", "column": "part"},
 }
 HARMONISATIONS = {

@@ -13,9 +13,10 @@ from brainprep.learn.networks import loop
 from brainprep.learn.networks.devices import Machine
 from brainprep.learn.networks.loop import Trainer, learning_rate
 from brainprep.learn.sections import Training
-from featurestore.errors import BrainprepError
+from featurestore.errors import BrainprepError, UsageError
 
 HOLDOUT = {"scheme": "holdout"}
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def predicted(output, settings):
@@ -116,17 +117,46 @@ def test_two_processes_give_the_result_of_one(make_table_store, experiment, tmp_
         model=f"{tmp_path}/net.py:Net",
         split={"folds": 2},
         one_job=True,
-        resources={"gpus": 2},
         training={"epochs": 3, "batch_size": 7, "optimiser": "sgd", "precision": "float32"},
     )
     one, two = make_table_store(), make_table_store()
-    subprocess.run(
-        [sys.executable, *job(two, settings)], check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    )
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    subprocess.run([sys.executable, *torchrun, *job(two, settings)], check=True, env=NO_GPU)
     assert len(list(two.glob("models/*/weights/*/result.json"))) == 2
     train(two, settings)
     train(one, settings)
     np.testing.assert_allclose(predicted(two, settings), predicted(one, settings), rtol=1e-4)
+
+
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(table_store, experiment):
+    settings = experiment(model="mlp", resources={"gpus": torch.cuda.device_count() + 1})
+    with pytest.raises(UsageError, match="GPU"):
+        train(table_store, settings)
+    assert not (table_store / "models" / settings.name).exists()
+
+
+@pytest.mark.full
+def test_a_job_for_two_gpus_starts_two_processes_and_fails_without_them(table_store, experiment):
+    settings = experiment(model="mlp", one_job=True, resources={"gpus": 2})
+    done = subprocess.run([sys.executable, *job(table_store, settings)], env=NO_GPU, capture_output=True)
+    assert done.returncode and b"asks for 2 GPU" in done.stderr and b"local_rank" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["short", "long"])
+def test_more_epochs_continue_to_the_result_of_one_training(make_table_store, experiment, caplog, name):
+    def network(name, epochs):
+        training = {"epochs": epochs, "schedule": "step", "precision": "float32"}
+        return experiment(name=name, model="mlp", hidden=8, split=HOLDOUT, training=training)
+
+    output = make_table_store()
+    train(output, network("whole", 5))
+    train(output, network("short", 3))
+    with caplog.at_level("INFO", "brainprep.learn"):
+        scores = train(output, network(name, 5))
+    assert "Resuming after epoch 3" in caplog.text and "float32" in str(scores["devices"])
+    assert predicted(output, network(name, 5)).equals(predicted(output, network("whole", 5)))
+    (history,) = map(pd.read_csv, output.glob(f"models/{name}/weights/*/history.csv"))
+    assert history["epoch"].tolist() == [1, 2, 3, 4, 5] and history.notna().all(axis=None)
 
 
 @pytest.mark.parametrize("model", ["mlp", pytest.param("small-cnn", marks=pytest.mark.full)])

@@ -62,6 +62,7 @@ def small(tmp_path, monkeypatch):
         changes = {
             "training": experiment.training.model_copy(update=training),
             "split": experiment.split.model_copy(update={"folds": 2, "train_sizes": []}),
+            "resources": experiment.resources.model_copy(update={"gpus": 0}),
             "seeds": experiment.seeds[:1],
             "members": min(experiment.members, 2),
             "explain": None,  # these volumes are not on an atlas's grid

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,7 +7,9 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.probes import openbhb_score
+from brainprep.learn.evaluation.sites import site_scores
 from brainprep.learn.inputs.target import Target
+from brainprep.learn.reports.wording import number
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
@@ -52,3 +55,33 @@ def test_repeating_a_persons_scans_does_not_narrow_the_interval():
 
 def test_the_score_matches_an_entry_of_openbhbs_leaderboard():
     assert openbhb_score(3.564, 0.052) == pytest.approx(1.468, abs=1e-3)
+
+
+@given(st.integers(0, 999), st.integers(2, 3))
+def test_a_sites_auc_pools_its_folds(seed, classes):
+    rng, target = np.random.default_rng(seed), Target("group", tuple("abc"[:classes]))
+    y, counts = np.arange(18) % classes, rng.integers(1, 4, (18, classes))
+    chances = counts / counts.sum(1, keepdims=True)
+    about = {
+        "scan_id": range(18),
+        "person": range(18),
+        "fold": range(18),
+        "seed": 0,
+        "true": target.decode(y),
+    }
+    frame = pd.DataFrame(about | target.to_columns(chances))
+    found = site_scores(target, frame)
+    expected = roc_auc_score(y, chances if classes > 2 else chances[:, 1], multi_class="ovr")
+    assert found["auc"] == pytest.approx(expected) and found["classes"]["a"] == 18 // classes
+    assert found["interval"][0] <= expected <= found["interval"][1]
+    assert site_scores(target, frame[y == 0])["reason"] == "one class only (a)"
+
+
+def test_one_class_has_no_balanced_accuracy():
+    scores = metrics.classification_scores(np.ones(4), np.tile([0.2, 0.8], (4, 1)), np.zeros(4))
+    assert np.isnan(scores["balanced_accuracy"]) and np.isnan(scores["auc"])
+
+
+def test_numbers_have_three_digits_and_no_exponent():
+    values = [6.67e-16, 0.5, -3.0, 9.996, 12345.6, 0.0000123, np.nan]
+    assert [number(v) for v in values] == ["0", "0.500", "-3.00", "10.0", "12346", "0.0000123", "n/a"]

@@ -148,7 +148,7 @@ def test_the_probe_stands_beside_a_random_encoders_and_predicts_again(table_stor
     assert probes["constant_openbhb_score"] == pytest.approx(scores["baseline"]["external"]["mae"] * 0.5**0.3)
     tested = pd.read_parquet(folder / "predictions.parquet").set_index("scan_id")["predicted"]
     np.testing.assert_allclose(predict(folder, table_store)["predicted"][tested.index], tested, rtol=1e-4)
-    assert "Random encoder" in (folder / "report.html").read_text()
+    assert "A random encoder" in (folder / "report.html").read_text()
 
 
 def test_debiasing_takes_the_site_out_of_the_features(table_store, experiment, tmp_path):

@@ -53,6 +53,7 @@ def output(make_table_store):
     ("changes", "message"),
     [
         ({"split": {"scheme": "leave-site-out"}}, "split.scheme: 'holdout' -> 'leave-site-out'"),
+        ({"training": NETWORK["training"] | {"epochs": 6}}, "cosine schedule cannot be continued"),
         ({"harmonise": "combat", "only": {"site": "A"}, "replace": True}, "two or more sites"),
         ({"init": "mlp", "replace": True}, "the model that it needs"),
         ({"target": "height", "replace": True}, "No scan has a value"),

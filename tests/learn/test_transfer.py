@@ -7,11 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from brainprep.learn import Experiment, embed, predict, train
 from brainprep.learn.declared import declared, lineage, resolved
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.inputs.study import Study
+from brainprep.learn.network_fit import NetworkFit
+from brainprep.learn.pretraining.generative import Vae
+from brainprep.learn.transfer.embedding import prior_features
+from brainprep.learn.transfer.source import Source
 from featurestore import Feature, Store, Writer
 from featurestore.errors import UsageError
 from featurestore.manifest import RecipeError
@@ -173,6 +178,17 @@ def test_a_vaes_features_are_a_prior_and_whom_it_saw_stays_out(table_store, expe
     scores = train(table_store, experiment(name="kernel", objective=objective, training=BRIEF, probes=False))
     assert scores["internal"]["mae"] < scores["baseline"]["internal"]["mae"]
     assert people(table_store / "models/kernel", "internal") == people(table_store / "models/vae", "internal")
+
+
+def test_a_vaes_prior_is_its_posterior_mean(table_store, experiment, monkeypatch):
+    vaes, forward = [], Vae.forward
+    monkeypatch.setattr(Vae, "forward", lambda vae, *batch: vaes.append(vae) or forward(vae, *batch))
+    settings = experiment(objective={"name": "vae", "latent": 3}, hidden=8, training=BRIEF, probes=False)
+    train(table_store, settings)
+    study, source = Study(table_store, settings), Source(table_store, settings.name)
+    inputs = NetworkFit(study, study.runs[0], study.roles(study.runs[0])).read(np.arange(100))
+    mean = vaes[-1].posterior(vaes[-1].encoder(torch.from_numpy(inputs))).chunk(2, 1)[0]
+    np.testing.assert_allclose(prior_features(source, source.runs[0], study.data), mean.detach(), atol=1e-5)
 
 
 def test_experiments_are_ordered_inherit_their_encoder_and_follow_its_changes(tmp_path):

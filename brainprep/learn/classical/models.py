@@ -32,11 +32,15 @@ _PATHS = {
 
 @dataclass(frozen=True)
 class Classical:
-    """Linear in the features or, with `support`, in the rbf kernel to those training scans."""
+    """Linear in the features or, with `support`, in the rbf kernel to those training scans.
+
+    A regression that has just been fitted also has each training scan's `held_out` estimate, from its search.
+    """
 
     solution: Solution
     support: DiskMatrix | None = None
     gamma: float = 0
+    held_out: np.ndarray | None = None
 
     def predict(self, values: np.ndarray) -> np.ndarray:
         scores = self.solution(self._basis(values)).astype(float)
@@ -97,19 +101,23 @@ def fit_classical(
     offset, unit = (0.0, 1.0) if classes else (float(y.mean()), float(y.std()) or 1.0)
     y = (y - offset) / unit
     if model == "svm":
-        solution, best = _fit_svm(matrix, y, classes, grid or {}, folds)
-        return Classical(_rescaled(solution, offset, unit), matrix, best["gamma"]), best
+        solution, best, held_out = _fit_svm(matrix, y, classes, grid or {}, folds)
+        return Classical(
+            _rescaled(solution, offset, unit), matrix, best["gamma"], held_out * unit + offset
+        ), best
     try:
         x, back = _narrow(matrix) if model != "elastic-net" else (matrix.dense(), None)
         settings = _settings(model, grid or {}, x.shape[1], float(x.var(0).sum()))
         loss = loss or (search.log_loss if classes else search.absolute_error)
         with threadpool_limits(1) if x.size < _THREADED_VALUES else nullcontext():
-            solution, best = search.search_linear(_PATHS[model], x, y, classes, settings, folds, loss)
+            solution, best, held_out = search.search_linear(
+                _PATHS[model], x, y, classes, settings, folds, loss
+            )
         if back is not None:
             solution = solution._replace(weights=matrix.combine((back @ solution.weights).T).T)
     finally:
         shutil.rmtree(folder)
-    return Classical(_rescaled(solution, offset, unit)), best
+    return Classical(_rescaled(solution, offset, unit), held_out=held_out * unit + offset), best
 
 
 def _rescaled(solution: Solution, offset: float, unit: float) -> Solution:
@@ -131,7 +139,7 @@ def _narrow(matrix: DiskMatrix) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _fit_svm(
     matrix: DiskMatrix, y: np.ndarray, classes: int, grid: dict[str, list[float]], folds: np.ndarray
-) -> tuple[Solution, Setting]:
+) -> search.Searched:
     distances = matrix.gram()
     lengths = distances.diagonal().copy()
     distances *= -2

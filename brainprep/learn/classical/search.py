@@ -24,6 +24,14 @@ class Solution(NamedTuple):
         return np.asarray(values @ self.weights + self.intercept)
 
 
+class Searched(NamedTuple):
+    """The best setting's solution on all rows, and each row's first score from the fold that left it out."""
+
+    solution: Solution
+    setting: Setting
+    held_out: np.ndarray
+
+
 Path = Callable[[np.ndarray, np.ndarray, int, list[Setting]], Iterator[Solution]]
 """From features, targets, the number of classes (0 for regression) and settings, to a solution for each."""
 
@@ -88,20 +96,23 @@ def search_linear(
     settings: list[Setting],
     folds: np.ndarray,
     loss: Loss,
-) -> tuple[Solution, Setting]:
+) -> Searched:
     """The setting with the least mean loss over `folds`, refitted on all rows."""
-    losses = np.zeros(len(settings))
+    losses, first_scores = np.zeros(len(settings)), np.empty((len(settings), len(y)))
     for fold in np.unique(folds):
         held = folds == fold
         x_held = x[held]
-        losses += [loss(y[held], fit(x_held)) for fit in path(x[~held], y[~held], classes, settings)]
-    best = settings[int(losses.argmin())]
-    return next(path(x, y, classes, [best])), best
+        for number, fit in enumerate(path(x[~held], y[~held], classes, settings)):
+            scores = fit(x_held)
+            losses[number] += loss(y[held], scores)
+            first_scores[number, held] = scores[:, 0]
+    best = int(losses.argmin())
+    return Searched(next(path(x, y, classes, [settings[best]])), settings[best], first_scores[best])
 
 
 def search_svm(
     distances: np.ndarray, y: np.ndarray, classes: int, settings: list[Setting], folds: np.ndarray
-) -> tuple[Solution, Setting]:
+) -> Searched:
     """The same for an rbf machine, from squared distances. The solution acts on a row of kernel values.
 
     Classifiers are one against the rest. Their logits come from a logistic regression on held-out
@@ -118,10 +129,10 @@ def search_svm(
             link = _platt(scores, y, classes)
             loss = log_loss if classes else absolute_error
             losses = [loss(y[folds == fold], link(scores[folds == fold])) for fold in np.unique(folds)]
-            trials.append((np.mean(losses), setting, link))
-    _, best, link = min(trials, key=lambda trial: trial[0])
+            trials.append((np.mean(losses), setting, link, link(scores)[:, 0]))
+    _, best, link, held_out = min(trials, key=lambda trial: trial[0])
     machine = _machines(np.exp(-best["gamma"] * distances), y, classes, best["C"])
-    return Solution(machine.weights @ link.weights, link(machine.intercept)), best
+    return Searched(Solution(machine.weights @ link.weights, link(machine.intercept)), best, held_out)
 
 
 def _platt(scores: np.ndarray, y: np.ndarray, classes: int) -> Solution:

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.experiment import Experiment
+from brainprep.learn.inputs.people import joined
 from brainprep.learn.inputs.splits import FITTING, TESTS
 from brainprep.learn.inputs.target import Target
-from brainprep.learn.layout import IMPORTANCE, METRICS, PREDICTIONS, SPLITS, read_card, read_json
+from brainprep.learn.layout import IMPORTANCE, METRICS, PREDICTIONS, SPLITS, caveats, read_card, read_json
 from featurestore.errors import UsageError, suggest
 
 PROBES = ("age_mae_external", "site_balanced_accuracy", "openbhb_score")
-_LOWER_IS_BETTER = {"mae", "rmse", "ece"}
+RANKING = ["target", "test", "ranking"]  # the rows that share these columns were compared with each other
 _OF_NUMBERS, _OF_CLASSES = ("mae", "rmse", "r2"), ("auc", "balanced_accuracy", "ece")
+_MOST_CORRECTED_LABELS = 0.1  # where a larger share of labels differs, equal ids are other people's
 
 
 class Result(NamedTuple):
@@ -25,20 +26,28 @@ class Result(NamedTuple):
 
     name: str
     target: Target
+    experiment: Experiment
     metrics: dict[str, Any]
     predictions: pd.DataFrame
     fitted: set[tuple[int, str]]
 
     @classmethod
-    def read(cls, folder: Path) -> "Result":
-        card = read_card(folder)
+    def read(cls, folder: Path, card: dict[str, Any]) -> "Result":
         splits = pd.read_parquet(folder / SPLITS)
         splits = splits[splits["role"].isin(FITTING) & splits["train_size"].isna()]
-        fitted = set(zip(splits["fold"], splits["scan_id"], strict=True))
-        target = Target(card["target"], tuple(card["classes"]))
         return cls(
-            folder.name, target, read_json(folder / METRICS), pd.read_parquet(folder / PREDICTIONS), fitted
+            folder.name,
+            Target(card["target"], tuple(card["classes"])),
+            Experiment.model_validate(card["experiment"]),
+            read_json(folder / METRICS),
+            pd.read_parquet(folder / PREDICTIONS),
+            set(zip(splits["fold"], splits["scan_id"], strict=True)),
         )
+
+    @property
+    def labels(self) -> pd.Series:
+        """Each tested scan's true value."""
+        return self.predictions.drop_duplicates("scan_id").set_index("scan_id")["true"]
 
 
 class Comparison(NamedTuple):
@@ -65,69 +74,122 @@ def metric_named(asked: str | None) -> str | None:
 
 def compare(folders: Sequence[Path], metric: str | None = None) -> Comparison:
     """Models are compared with those of the same target. Where `metric` does not apply, MAE or AUC does."""
-    folders = list(dict.fromkeys(folder.resolve() for folder in folders))
-    unscored = [folder for folder in folders if not read_card(folder).get("predicts", True)]
-    results = [Result.read(folder) for folder in folders if folder not in unscored]
-    notes = [f"{folder.name} is an encoder without a probe, so it has no scores." for folder in unscored]
-    if not results:
-        raise UsageError(" ".join(notes))
-    if len({result.name for result in results}) < len(results):
-        results = [result._replace(name=f"{result.name} ({n})") for n, result in enumerate(results, 1)]
+    results, notes = _read(folders)
     rows: list[dict[str, Any]] = []
-    notes += ["These scans are simulated."] * any(result.metrics["simulated"] for result in results)
-    notes += [f"{result.name} has collapsed." for result in results if _collapsed(result)]
+    if any(result.metrics["simulated"] for result in results):
+        notes.append("These scans are simulated.")
     for target in dict.fromkeys(result.target for result in results):
         group = [result for result in results if result.target == target]
         applies = metric in (_OF_CLASSES if target.classes else _OF_NUMBERS)
         key = str(metric) if applies else metrics.headline(target)
         if any(result.fitted != group[0].fitted for result in group):
             notes.append(f"The models of {_label(target)} were not all fitted on the same scans.")
+        if any(result.metrics.get("confounded") for result in group):
+            notes.append(f"Site and {target.name} are confounded: an internal test rewards knowing the site.")
         for test in TESTS:
-            rows += _rows([result for result in group if test in result.metrics], test, key, notes)
+            rankings = _rankings([result for result in group if test in result.metrics], test)
+            if len(rankings) > 1:
+                notes.append(f"The {test} tests of {_label(target)} are of different people.")
+            for number, (members, scans) in enumerate(rankings, 1):
+                if any(_tested(member, test) != scans for member in members):
+                    notes.append(
+                        f"The {test} tests of {', '.join(member.name for member in members)} differ. "
+                        f"They are scored on the {len(scans)} scans they share."
+                    )
+                about = {"target": _label(target), "test": test, "ranking": number}
+                rows += [about | row for row in _ranked(members, test, scans, key)]
     return Comparison(pd.DataFrame(rows), _probes(results), notes)
 
 
-def _collapsed(result: Result) -> bool:
-    return bool(result.metrics.get("representation", {}).get("collapsed"))
+def _read(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
+    """The models that have scores. `models/*` may also hold skipped and unfinished ones."""
+    results, notes = [], []
+    for folder in dict.fromkeys(folder.resolve() for folder in folders):
+        try:
+            card = read_card(folder)
+        except UsageError as error:
+            if not folder.exists():
+                raise
+            notes.append(str(error).replace(str(folder), folder.name))
+            continue
+        if not card["predicts"]:
+            notes.append(f"{folder.name} is an encoder without a probe, so it has no scores.")
+            continue
+        results.append(result := Result.read(folder, card))
+        notes += caveats(card)
+        if result.metrics.get("representation", {}).get("collapsed"):
+            notes.append(f"{result.name} has collapsed.")
+    if not results:
+        raise UsageError(" ".join(notes))
+    if len({result.name for result in results}) < len(results):
+        results = [result._replace(name=f"{result.name} ({n})") for n, result in enumerate(results, 1)]
+    return results, notes
 
 
 def _label(target: Target) -> str:
     return f"{target.name} ({', '.join(target.classes)})" if 1 < len(target.classes) < 5 else target.name
 
 
-def _rows(group: list[Result], test: str, key: str, notes: list[str]) -> list[dict[str, Any]]:
-    frames = [result.predictions[result.predictions["split"] == test] for result in group]
-    scans = [set(frame["scan_id"]) for frame in frames]
-    if not group:
-        return []
-    common, label = set.intersection(*scans), _label(group[0].target)
-    if not common:
-        notes.append(f"The {test} tests of {label} share no scan, so each model stands alone.")
-        return [row for result in group for row in _rows([result], test, key, notes)]
-    if any(own != common for own in scans):
-        notes.append(
-            f"The {test} tests of {label} differ. All are scored on the {len(common)} scans they share."
-        )
-    scored = [
-        _Scored.of(result.target, frame[frame["scan_id"].isin(common)], key)
-        for result, frame in zip(group, frames, strict=True)
+def _tested(result: Result, test: str) -> set[str]:
+    return set(result.predictions["scan_id"][result.predictions["split"] == test])
+
+
+def _rankings(results: list[Result], test: str) -> list[tuple[list[Result], set[str]]]:
+    """Sets of models that can be paired, each with the test scans that all its models share."""
+    rankings: list[tuple[list[Result], set[str]]] = []
+    for result in results:
+        own = _tested(result, test)
+        for members, scans in rankings:
+            if scans & own and all(_same_people(result, member) for member in members):
+                members.append(result)
+                scans &= own
+                break
+        else:
+            rankings.append(([result], own))
+    return rankings
+
+
+def _same_people(first: Result, second: Result) -> bool:
+    """Two cohorts may both have a sub-01. Their labels tell them apart."""
+    if first.experiment.shuffle_labels or second.experiment.shuffle_labels:
+        return True
+    ours, theirs = first.labels.align(second.labels, join="inner")
+    return bool((ours != theirs).mean() <= _MOST_CORRECTED_LABELS)
+
+
+def _ranked(results: list[Result], test: str, scans: set[str], key: str) -> list[dict[str, Any]]:
+    """A row for each model. Only models with a score, and another to compare with, have a rank."""
+    frames = [
+        r.predictions[(r.predictions["split"] == test) & r.predictions["scan_id"].isin(scans)]
+        for r in results
     ]
-    sign = -1 if key in _LOWER_IS_BETTER else 1
-    best = max(scored, key=lambda own: np.nan_to_num(sign * own.value, nan=-np.inf))
+    groups = _common_groups(frames)
+    scored = [_Scored.of(r.target, frame, groups, key) for r, frame in zip(results, frames, strict=True)]
+    values = pd.Series([own.value for own in scored])
+    ranks = values.rank(method="min", ascending=key in metrics.LOWER_IS_BETTER) * (
+        1 if values.count() > 1 else np.nan
+    )
+    best = scored[ranks.idxmin()] if ranks.count() else None
     rows = []
-    for result, own in zip(group, scored, strict=True):
-        row = {"target": label, "test": test, "name": result.name, "n": len(common), "metric": key}
-        row |= dict(zip(("value", "low", "high"), [own.value, *metrics.interval(own.samples)], strict=True))
+    for result, frame, own, rank in zip(results, frames, scored, ranks, strict=True):
+        low, high = metrics.interval(own.samples)
+        row = {"name": result.name, "n": len(scans), "people": frame["person"].nunique(), "metric": key}
+        row |= {"value": own.value, "low": low, "high": high, "rank": rank}
+        row |= dict.fromkeys(("less_best", "less_best_low", "less_best_high", "p"), np.nan)
+        if best and own is not best and np.isfinite(rank):
+            low, high, p = metrics.paired_test(own.samples - best.samples)
+            row |= {"less_best": own.value - best.value, "less_best_low": low, "less_best_high": high, "p": p}
         row |= {"runs": len(own.by_run), "sd": own.by_run.std()}
         if "validation" in result.metrics:
             row["validation"] = result.metrics["validation"][key]
-        row |= dict.fromkeys(("less_best_low", "less_best_high", "wilcoxon_p"), np.nan)
-        if own is not best:
-            low, high = metrics.interval(own.samples - best.samples)
-            row |= {"less_best_low": low, "less_best_high": high}
-            row["wilcoxon_p"] = wilcoxon(sign * best.by_run, sign * own.by_run)
-        rows.append(row)
+        rows.append(row | {"remarks": "; ".join(result.experiment.remarks())})
     return rows
+
+
+def _common_groups(frames: list[pd.DataFrame]) -> pd.Series:
+    """By scan id. Scans that any one model takes for one person or family are resampled together."""
+    own = pd.concat([metrics.groups_of(frame).groupby(frame["scan_id"]).first() for frame in frames], axis=1)
+    return pd.Series(joined(np.asarray(own.index, str), np.asarray(own, str).T), own.index)
 
 
 class _Scored(NamedTuple):
@@ -136,31 +198,24 @@ class _Scored(NamedTuple):
     by_run: pd.Series
 
     @classmethod
-    def of(cls, target: Target, frame: pd.DataFrame, key: str) -> "_Scored":
+    def of(cls, target: Target, frame: pd.DataFrame, groups: pd.Series, key: str) -> "_Scored":
         """Every model's resamples are of the same people, so their differences are paired."""
         score = metrics.scorer(target, frame)
-        runs = frame.groupby(["fold", "seed"]).indices
-        by_run = pd.Series({run: score(rows)[key] for run, rows in runs.items()})
-        return cls(score(slice(None))[key], metrics.bootstrap(score, frame["person"].to_numpy())[key], by_run)
-
-
-def wilcoxon(better: pd.Series, worse: pd.Series) -> float:
-    """The one-sided p-value of the signed-rank test over the runs that both have, if two or more."""
-    differences = (better - worse).dropna()
-    if len(differences) < 2:
-        return np.nan
-    return float(stats.wilcoxon(differences, alternative="greater").pvalue) if differences.any() else 1.0
+        by_run = pd.Series([score(rows)[key] for rows in frame.groupby(["fold", "seed"]).indices.values()])
+        samples = metrics.bootstrap(score, groups[frame["scan_id"]].to_numpy())
+        return cls(score(slice(None))[key], samples[key], by_run)
 
 
 def _probes(results: list[Result]) -> pd.DataFrame:
-    """Means over runs with 95 % t intervals, then the figures of a constant encoder on the first split."""
+    """Means over runs with their lowest and highest, then a constant encoder's figures on the first split."""
     rows = []
     for result in results:
         runs = pd.DataFrame(list(result.metrics.get("probes_by_run", {}).values()))
         row: dict[str, Any] = {}
         for name in filter(runs.__contains__, PROBES):
-            mean, half = runs[name].mean(), runs[name].sem() * stats.t.ppf(0.975, runs[name].count() - 1)
-            row |= {name: mean, f"{name}_low": mean - half, f"{name}_high": mean + half}
+            row[name] = runs[name].mean()
+            ends = (runs[name].min(), runs[name].max()) if runs[name].count() > 1 else (np.nan, np.nan)
+            row[f"{name}_low"], row[f"{name}_high"] = ends
         rows += [{"name": result.name} | row] if row else []
     probed = (
         result.metrics["probes"] for result in results if "openbhb_score" in result.metrics.get("probes", {})

@@ -13,6 +13,7 @@ from brainprep.learn.inputs.target import Target
 RESAMPLES = 1000
 CALIBRATION_BINS = 10
 CONFIDENCE_LEVELS = (np.arange(100) + 0.5) / 100
+LOWER_IS_BETTER = {"mae", "rmse", "ece"}
 Scores = dict[str, float]
 
 
@@ -77,13 +78,16 @@ def regression_scores(y: np.ndarray, prediction: np.ndarray, _: np.ndarray) -> S
 
 
 def classification_scores(y: np.ndarray, chances: np.ndarray, models: np.ndarray) -> Scores:
-    """AUC ranks scans only within one fitted model, as scores of different models do not compare."""
+    """AUC ranks scans only within one fitted model, as scores of different models do not compare.
+
+    Of one class alone, a balanced accuracy would only be its sensitivity.
+    """
     names, sizes = np.unique(models, return_counts=True)
     areas = np.array([auc(y[models == name], chances[models == name]) for name in names])
     known = np.isfinite(areas)
     return {
         "auc": float(np.average(areas[known], weights=sizes[known])) if known.any() else np.nan,
-        "balanced_accuracy": balanced_accuracy(y, chances),
+        "balanced_accuracy": balanced_accuracy(y, chances) if np.ptp(y) else np.nan,
         "ece": ece(y, chances),
     }
 
@@ -100,6 +104,11 @@ def scorer(target: Target, frame: pd.DataFrame, prefix: str = "") -> Callable[[A
     return lambda rows: scores(y[rows], prediction[rows], models[rows])
 
 
+def groups_of(frame: pd.DataFrame) -> pd.Series:
+    """What counts as one observation in a table of predictions: a family, or else a person."""
+    return frame["group" if "group" in frame else "person"]
+
+
 def bootstrap(score: Callable[[np.ndarray], Scores], people: np.ndarray) -> pd.DataFrame:
     """Scores of resamples of people, each with all their rows. The same people give the same resamples."""
     rng = np.random.default_rng(0)
@@ -113,3 +122,21 @@ def bootstrap(score: Callable[[np.ndarray], Scores], people: np.ndarray) -> pd.D
 def interval(samples: pd.Series) -> list[float]:
     """The central 95 %."""
     return [float(value) for value in samples.quantile([0.025, 0.975])]
+
+
+def paired_test(differences: pd.Series) -> tuple[float, float, float]:
+    """From a difference in each resample: its 95 % interval, and the two-sided p-value that it is 0.
+
+    Both count the resamples on either side, so p is under 0.05 exactly when the interval excludes 0.
+    """
+    ordered = np.sort(differences.dropna().to_numpy())
+    count = len(ordered)
+    outside = count // 40 - 1  # the most resamples beyond 0 that leave p under 0.05
+    if outside < 0:
+        return np.nan, np.nan, np.nan
+    beyond = min((ordered <= 0).sum(), (ordered >= 0).sum())
+    return (
+        float(ordered[outside]),
+        float(ordered[-1 - outside]),
+        min(1.0, 2 * (int(beyond) + 1) / (count + 1)),
+    )

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from brainprep.learn.errors import LeakageError, NotEnoughDataError
-from brainprep.learn.experiment import BESIDE_THE_FIT, Experiment, Run
+from brainprep.learn.experiment import Experiment, Run
 from brainprep.learn.inputs import splits
 from brainprep.learn.inputs.confounding import site_predicts
 from brainprep.learn.inputs.data import Data
 from brainprep.learn.inputs.labels import as_labels
 from brainprep.learn.inputs.people import named_people
 from brainprep.learn.inputs.target import Target
+from brainprep.learn.sections import Training
 from brainprep.learn.transfer.inheritance import Inheritance
 from featurestore.errors import UsageError, suggest
 from featurestore.manifest import Location, canonical
@@ -122,9 +123,13 @@ class Study:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever a run's result could. What counts of `init` is the checksum of its weights."""
-        settings = self.experiment.model_dump(mode="json", exclude={*BESIDE_THE_FIT, "init"})
-        del settings["split"]["group"]  # what counts is the groups that it makes
+        """Changes whenever a run's result could."""
+        return self.fingerprint_as(self.experiment.training)
+
+    def fingerprint_as(self, training: Training) -> str:
+        """What it would be with other `training`."""
+        settings = self.experiment.fit_settings() | {"training": training.model_dump(mode="json")}
+        del settings["init"], settings["split"]["group"]  # what counts is its weights, and the groups
         names = ["age", "sex", self.experiment.split.column or "age", *self.experiment.only]
         if objective := self.experiment.objective:
             names += [*objective.auxiliary, objective.bias or "age"]

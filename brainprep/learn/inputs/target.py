@@ -53,6 +53,10 @@ class Target:
             raise UsageError(f"Some classes of '{name}' differ only in letter case: {', '.join(classes)}.")
         return cls(name, tuple(classes))
 
+    @property
+    def is_age(self) -> bool:
+        return self.name.lower() == "age" and not self.classes
+
     def encode(self, column: pd.Series) -> np.ndarray:
         """Numbers, or positions in `classes`; NaN where there is no label."""
         if not self.classes:

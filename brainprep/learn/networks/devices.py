@@ -10,8 +10,18 @@ import torch
 from torch import Tensor, distributed, nn
 
 from brainprep.learn.networks.layers import Norm
+from featurestore.errors import UsageError
 
 _WAIT = timedelta(hours=24)  # the others wait while the first process fits the linear model and predicts
+
+
+def require_gpus(count: int) -> None:
+    """Days of training must not go to the CPU unnoticed."""
+    if (found := torch.cuda.device_count()) < count:
+        raise UsageError(
+            f"The experiment asks for {count} GPU(s), and PyTorch {torch.__version__} finds {found}.",
+            "Check the driver and PyTorch's build, or lower `resources.gpus`.",
+        )
 
 
 class _Sum(torch.autograd.Function):
@@ -54,6 +64,11 @@ class Machine:
         mixed = precision == "mixed" or (precision == "auto" and faster)
         rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         return cls(device, half if mixed else None, rank, processes)
+
+    def describe(self) -> str:
+        """Such as "cpu, float32"."""
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+        return f"{name}, {str(self.half or torch.float32).removeprefix('torch.')}"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)

@@ -23,7 +23,7 @@ from brainprep.learn.networks.devices import Machine
 from brainprep.learn.networks.layers import keep_freed_memory
 from brainprep.learn.sections import Training
 from featurestore.errors import BrainprepError, UsageError
-from featurestore.files import atomic
+from featurestore.files import atomic, write_text
 
 STEP_EPOCHS, STEP_FACTOR = 10, 0.9
 WARM_UP_SHARE = 0.05
@@ -44,18 +44,28 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.half == torch.float16)
         self.history: History = []
         self._best: dict[str, Tensor] = {}
+        self._seconds_waiting = 0.0
 
     def fit(
-        self, train: np.ndarray, validation: np.ndarray, checkpoint: Path, every_seconds: float
+        self,
+        train: np.ndarray,
+        validation: np.ndarray,
+        checkpoint: Path,
+        every_seconds: float,
+        history_file: Path | None = None,
     ) -> History:
-        """Leave the objective at its best epoch on `validation`, or at the last if that is empty."""
+        """Leave the objective at its best epoch on `validation`, or at the last if that is empty.
+
+        Where training could be continued, `checkpoint` is left at the last epoch.
+        """
         if checkpoint.exists():
-            self._restore(torch.load(checkpoint, self.machine.device, weights_only=True))
-            log.info("Resuming after epoch %d", len(self.history))
+            self.resume(checkpoint)
         if self.machine.device.type == "cpu":
             keep_freed_memory()
         shared, saved = self.machine.share(self.objective), time.monotonic()
+        self._write_history(history_file)
         while not self._finished():
+            started, self._seconds_waiting = time.monotonic(), 0.0
             self.history.append({"train": self._train_epoch(shared, train)})
             if not math.isfinite(self.history[-1]["train"]):
                 raise BrainprepError(
@@ -65,9 +75,13 @@ class Trainer:
                 self.history[-1]["validation"] = self._validate(validation)
                 if not self._epochs_since_best():
                     self._best = copy.deepcopy(self.objective.state_dict())
+            self._write_history(history_file)
             if self.machine.rank == 0 and time.monotonic() - saved >= every_seconds:
+                self._log_epoch(time.monotonic() - started)
                 self._save(checkpoint)
                 saved = time.monotonic()
+        if self.machine.rank == 0 and self.settings.can_continue:
+            self._save(checkpoint)
         if self._best:
             self.objective.load_state_dict(self._best)
         self.objective.eval()
@@ -132,7 +146,9 @@ class Trainer:
         with ThreadPoolExecutor(1) as reader:
             ahead = [reader.submit(load, rows) for rows in parts[:1]]
             for number, rows in enumerate(parts, 1):
+                asked = time.monotonic()
                 inputs = ahead.pop().result().to(machine.device, non_blocking=True)
+                self._seconds_waiting += time.monotonic() - asked
                 ahead = [reader.submit(load, rows) for rows in parts[number : number + 1]]
                 yield inputs, torch.from_numpy(rows).to(machine.device)
 
@@ -141,17 +157,35 @@ class Trainer:
 
     def _save(self, path: Path) -> None:
         state = {name: part.state_dict() for name, part in self._stateful().items()}
-        with atomic(path) as partial:
-            torch.save(state | {"history": self.history, "best": self._best}, partial)
+        with atomic(path) as partial, partial.open("wb") as file:  # given a path, torch would record it
+            torch.save(state | {"history": self.history, "best": self._best}, file)
+
+    def _log_epoch(self, seconds: float) -> None:
         log.info(
-            "Epoch %d of %d: loss %.4g", len(self.history), self.settings.epochs, self.history[-1]["train"]
+            "Epoch %d of %d: loss %.4g; %.3g s, %.0f %% of it waiting for data",
+            len(self.history),
+            self.settings.epochs,
+            self.history[-1]["train"],
+            seconds,
+            100 * self._seconds_waiting / seconds,
         )
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _write_history(self, file: Path | None) -> None:
+        """The learning rate is that of the middle of each epoch."""
+        if file and self.machine.rank == 0:
+            lines = ["epoch,train_loss,validation_loss,learning_rate\n"]
+            for epoch, losses in enumerate(self.history, 1):
+                rate = learning_rate(self.settings, epoch - 0.5)
+                lines.append(f"{epoch},{losses['train']},{losses.get('validation', '')},{rate}\n")
+            write_text(file, "".join(lines), durable=False)
+
+    def resume(self, checkpoint: Path) -> None:
+        state = torch.load(checkpoint, self.machine.device, weights_only=True)
         for name, part in self._stateful().items():
             if state[name]:  # a scaler that was off saved nothing
                 part.load_state_dict(state[name])
         self.history, self._best = state["history"], state["best"]
+        log.info("Resuming after epoch %d", len(self.history))
 
 
 @torch.no_grad()

@@ -44,6 +44,7 @@ class Network:
     ) -> None:
         self.experiment, self.target, self.shape = experiment, target, shape
         self.offset, self.unit = offset, unit
+        self.posterior_mean: Solution | None = None  # a VAE's
         self.machine = Machine.find(experiment.training.precision)
         self.encoder, self.width = build_encoder(
             experiment.model, shape, hidden=experiment.hidden, layer=experiment.layer
@@ -102,12 +103,16 @@ class Network:
             f"state/{name}": value.cpu().contiguous().numpy()
             for name, value in self.module.state_dict().items()
         }
+        if self.posterior_mean:
+            weights |= {f"posterior/{name}": value for name, value in self.posterior_mean._asdict().items()}
         return weights | {"shape": np.array(self.shape), "target": np.array([self.offset, self.unit])}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], experiment: Experiment, target: Target) -> Self:
         network = cls(experiment, target, tuple(arrays["shape"].tolist()), *arrays["target"].tolist())
         network._load(network.module, _state(arrays, "state/"))
+        if "posterior/weights" in arrays:
+            network.posterior_mean = Solution(arrays["posterior/weights"], arrays["posterior/intercept"])
         return network
 
     def _load(self, module: nn.Module, state: dict[str, Tensor]) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from brainprep.learn.classical.search import Solution
 from brainprep.learn.networks.encoders import MLP_HIDDEN, UNET_WIDTHS, Shape, unet_level
 from brainprep.learn.networks.layers import Conv3d, Norm
 from brainprep.learn.pretraining import losses
@@ -44,6 +45,11 @@ class Vae(Pretext):
         self.posterior = nn.Linear(context.width, 2 * self.settings.latent)
         decoder = _volume_decoder if len(context.shape) == 4 else _flat_decoder
         self.decoder = decoder(self.settings.latent, context.shape)
+
+    def mean_layer(self) -> Solution:
+        """From the encoder's features to the posterior's mean."""
+        weight, bias = (own.detach().cpu().numpy() for own in (self.posterior.weight, self.posterior.bias))
+        return Solution(weight[: self.settings.latent].T.copy(), bias[: self.settings.latent])
 
     def forward(self, inputs: Tensor, rows: Tensor) -> Step:
         features = self.encoder(self.context.augment(inputs))

@@ -1,23 +1,40 @@
 """A comparison as a folder: its table, its figure, and a page that holds both."""
 
+import hashlib
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from brainprep.learn.evaluation.comparison import PROBES, Comparison
-from brainprep.learn.layout import REPORT
-from brainprep.learn.reports import model_page
-from brainprep.learn.reports.figures import COLOURS
+from brainprep.learn.evaluation.comparison import PROBES, RANKING, Comparison
+from brainprep.learn.layout import REPORT, REPORT_FILES
+from brainprep.learn.reports import pages, wording
+from brainprep.learn.reports.figures import COLOURS, wrapped
+from brainprep.learn.reports.pages import Estimate, Page
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 
 _TABLE, _FIGURE = "table.csv", "figure.png"
-_PANELS_IN_A_ROW = 3
-_FORMULA_STARTS = tuple("=+-@\t\r")
+_PANELS_IN_A_ROW = 2
+_LONGEST_NAME = 60
+
+
+def usual_folder(models: Sequence[Path], metric: str | None) -> Path | None:
+    """In the first model's OUTPUT, named for the models. None if it lies in no OUTPUT that can be written."""
+    paths = sorted({model.resolve() for model in models})
+    output = models[0].resolve().parent.parent
+    if models[0].resolve().parent.name != "models" or not os.access(output, os.W_OK):
+        return None
+    name = "-vs-".join(path.name for path in paths)
+    if len(name) > _LONGEST_NAME or len({path.parent for path in paths}) > 1:
+        name = f"{len(paths)}-models-{hashlib.sha256(str(paths).encode()).hexdigest()[:8]}"
+    return output / "comparisons" / (f"{name}-{metric}" if metric else name)
 
 
 def compared_models(folder: Path) -> set[str]:
@@ -39,50 +56,94 @@ def require_own(folder: Path) -> None:
 
 
 def remove(folder: Path) -> None:
-    for name in (REPORT, _FIGURE, _TABLE):
-        (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):  # the user has added files
-        folder.rmdir()
+    for file in (*pages.linked_files(folder), folder / REPORT, folder / _FIGURE, folder / _TABLE):
+        file.unlink(missing_ok=True)
+    for emptied in (folder / REPORT_FILES, folder):
+        with suppress(OSError):  # the user has added files
+            emptied.rmdir()
 
 
 def write(comparison: Comparison, folder: Path) -> None:
     require_own(folder)
-    table = comparison.scores
+    page, table = Page(), comparison.scores
     if len(comparison.probes):
         table = table.merge(comparison.probes, "left", on="name")
         table = pd.concat([table, comparison.probes[~comparison.probes["name"].isin(table["name"])]])
-    write_text(folder / _TABLE, table.map(_inert).convert_dtypes().to_csv(index=False))
-    with matplotlib.rc_context(model_page.STYLE):
+    write_text(folder / _TABLE, pages.as_csv(table))
+    with matplotlib.rc_context(pages.STYLE):
         figure = draw(comparison)
         with atomic(folder / _FIGURE) as partial:
-            figure.savefig(partial, dpi=150, metadata={"Software": None})
-        picture = model_page.encoded(figure)
-    page = model_page.page(
-        "comparison.html", name=folder.name, comparison=comparison, probes=PROBES, picture=picture
-    )
-    write_text(folder / REPORT, page)
+            figure.savefig(partial, dpi=pages.PRINT_DPI, metadata={"Software": None})
+        picture = page.figure("Each model's score and its range", figure)
+    rankings = [
+        {"verdict": wording.ranking_verdict(rows), "table": page.table(title, _ranking_rows(rows))}
+        for title, rows in _rankings(comparison)
+    ]
+    probes = page.table("probes", _probe_rows(comparison.probes)) if len(comparison.probes) else None
+    content = {"notes": comparison.notes, "picture": picture, "rankings": rankings, "probes": probes}
+    page.write(folder, "comparison.html", name=folder.resolve().name, **content)
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet would run a label that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+def _rankings(comparison: Comparison) -> list[tuple[str, pd.DataFrame]]:
+    """Each one's title, and its rows from first to last."""
+    return [
+        (
+            f"{target}: {test} test" + (f", set {number}" if number > 1 else ""),
+            rows.sort_values("rank", kind="stable"),
+        )
+        for (target, test, number), rows in comparison.scores.groupby(RANKING, sort=False)
+    ]
+
+
+def _ranking_rows(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    shown = []
+    for row in rows.to_dict("records"):
+        own = {"Model": row["name"], "Scans": row["n"], "People": row["people"]}
+        own[wording.heading(row["metric"], row["target"])] = Estimate(row["value"], row["low"], row["high"])
+        if rows["rank"].count():
+            difference = Estimate(row["less_best"], row["less_best_low"], row["less_best_high"])
+            own["Rank"] = None if pd.isna(row["rank"]) else int(row["rank"])
+            own["Difference from the first"] = None if pd.isna(row["less_best"]) else difference
+            own["p"] = None if pd.isna(row["p"]) else row["p"]
+        own |= {"Runs": row["runs"], "SD over runs": row["sd"] if row["runs"] > 1 else None}
+        if "validation" in rows and rows["validation"].count():
+            own["On validation folds"] = row["validation"]
+        shown.append(own | {"Remarks": row["remarks"]} if rows["remarks"].any() else own)
+    return shown
+
+
+def _probe_rows(probes: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"Model": row["name"]}
+        | {
+            wording.NAMES[name]: Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
+            for name in filter(probes.__contains__, PROBES)
+        }
+        for row in probes.to_dict("records")
+    ]
 
 
 def draw(comparison: Comparison) -> Figure:
-    """A panel for each target and test, and for each probe: a dot and an interval for each model."""
+    """A panel for each ranking and probe, with a dot and a range for each model. Like scores share axes."""
     panels = [
-        (f"{target}\n{test} test", model_page.NAMES[rows["metric"].iloc[0]], rows)
-        for (target, test), rows in comparison.scores.groupby(["target", "test"], sort=False)
+        (title, wording.heading(rows["metric"].iloc[0], rows["target"].iloc[0]), rows["target"].iloc[0], rows)
+        for title, rows in _rankings(comparison)
     ]
     for name in filter(comparison.probes.__contains__, PROBES):
         rows = comparison.probes.rename(columns={name: "value", f"{name}_low": "low", f"{name}_high": "high"})
-        panels.append(("Linear probe", model_page.NAMES[name], rows.dropna(subset="value")))
-    columns = min(len(panels), 2 if len(panels) == 4 else _PANELS_IN_A_ROW)
+        panels.append(("Linear probe", wording.NAMES[name], name, rows.dropna(subset="value")))
+    columns = min(len(panels), _PANELS_IN_A_ROW)
     lines = -(-len(panels) // columns)
-    height = 1.2 + 0.24 * max(len(rows) for *_, rows in panels)
-    figure = Figure((4.6 * columns, height * lines), layout="constrained")
-    for place, (title, label, rows) in enumerate(panels, 1):
-        axes = figure.add_subplot(lines, columns, place, title=title, xlabel=label)
+    heights = (
+        len(rows) * (1 + max(wrapped(name).count("\n") for name in rows["name"])) for *_, rows in panels
+    )
+    figure = Figure((5.6 * columns, (1.2 + 0.22 * max(heights)) * lines), layout="constrained")
+    first_of_scale: dict[str, Axes] = {}
+    for place, (title, label, scale, rows) in enumerate(panels, 1):
+        axes = figure.add_subplot(
+            lines, columns, place, title=wrapped(title), xlabel=label, sharex=first_of_scale.get(scale)
+        )
+        first_of_scale.setdefault(scale, axes)
         _intervals(axes, rows)
     return figure
 
@@ -91,6 +152,6 @@ def _intervals(axes: Axes, rows: pd.DataFrame) -> None:
     places = range(len(rows))
     axes.hlines(places, rows["low"], rows["high"], COLOURS["model"])
     axes.plot(rows["value"], places, "o", color=COLOURS["model"])
-    axes.set_yticks(places, rows["name"])
+    axes.set_yticks(places, rows["name"].map(wrapped))
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="x", alpha=0.3)

@@ -1,10 +1,14 @@
 """The plots of a model's report. Each draws on the axes that it is given."""
 
+import textwrap
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
@@ -14,15 +18,32 @@ from brainprep.learn.inputs.target import Target
 COLOURS = {"model": "#0b63b6", "linear": "#e08a1e", "baseline": "#7a7a7a"}
 TEST_COLOURS = {"internal": "#0b63b6", "external": "#b3261e"}
 LABELS = {"model": "model", "linear": "linear model", "baseline": "ignoring the image"}
-MOST_IN_LEGEND = 10
+_GROUP_COLOURS = [colormaps["tab10"](number) for number in range(10)]
+_MARKERS = "os^Dv"
+_LEGEND_ROWS = 18
+_MOST_VECTOR_DOTS = 3000  # more would make a slow file of megabytes
+
+
+def wrapped(label: str, width: int = 40) -> str:
+    return textwrap.fill(str(label), width)
+
+
+def _limits(frame: pd.DataFrame, columns: list[str]) -> tuple[float, float]:
+    """One range for all of the columns that `frame` has, so that neighbouring plots share their axes."""
+    values = frame.filter(columns).to_numpy(float)
+    low, high = np.nanmin(values), np.nanmax(values)
+    margin = 0.05 * (high - low) or 1
+    return low - margin, high + margin
 
 
 def _dots(axes: Axes, frame: pd.DataFrame, column: str) -> None:
     size = float(np.clip(3000 / len(frame), 4, 22))
     for test, part in frame.groupby("split"):
-        axes.scatter(
+        dots = axes.scatter(
             part["true"], part[column], size, TEST_COLOURS[str(test)], alpha=0.6, linewidths=0, label=test
         )
+        dots.set_rasterized(len(frame) > _MOST_VECTOR_DOTS)
+    axes.set(xlim=_limits(frame, ["true", "predicted", "linear_predicted"]))
 
 
 def _diagonal(axes: Axes, start: float = 0) -> None:
@@ -32,21 +53,23 @@ def _diagonal(axes: Axes, start: float = 0) -> None:
 def predicted_against_true(axes: Axes, target: Target, frame: pd.DataFrame, prefix: str = "") -> None:
     _dots(axes, frame, f"{prefix}predicted")
     _diagonal(axes, frame["true"].mean())
-    axes.set(xlabel=f"true {target.name}", ylabel=f"predicted {target.name}")
+    axes.set(xlabel=wrapped(f"true {target.name}"), ylabel=wrapped(f"predicted {target.name}"))
+    axes.set(ylim=axes.get_xlim())
     axes.legend()
 
 
-def gap(axes: Axes, target: Target, frame: pd.DataFrame) -> None:
-    _dots(axes, frame, "gap")
-    for test, part in frame.groupby("split"):
+def gap(axes: Axes, target: Target, frame: pd.DataFrame, column: str = "gap") -> None:
+    _dots(axes, frame, column)
+    for test, part in frame.dropna(subset=column).groupby("split"):
         if part["true"].nunique() > 1:
-            slope, intercept = np.polyfit(part["true"], part["gap"], 1)
+            slope, intercept = np.polyfit(part["true"], part[column], 1)
             ends = np.array([part["true"].min(), part["true"].max()])
             axes.plot(
                 ends, intercept + slope * ends, color=TEST_COLOURS[str(test)], label=f"slope {slope:.2f}"
             )
     axes.axhline(0, color=COLOURS["baseline"], linewidth=1, linestyle="--")
-    axes.set(xlabel=f"true {target.name}", ylabel="predicted less true")
+    axes.set(xlabel=wrapped(f"true {target.name}"), ylim=_limits(frame, ["gap", "gap_corrected"]))
+    axes.set(ylabel="predicted less true" if column == "gap" else "gap less its trend in training")
     axes.legend()
 
 
@@ -106,24 +129,41 @@ def losses(axes: Axes, histories: list[list[dict[str, float]]]) -> None:
     axes.legend()
 
 
-def learning_curve(axes: Axes, key: str, points: list[dict[str, Any]]) -> None:
+def learning_curve(axes: Axes, label: str, points: list[dict[str, Any]]) -> None:
     for test, part in pd.DataFrame(points).groupby("split"):
         for kind, colour in COLOURS.items():
             style = "o-" if test == "internal" else "o:"
             axes.plot(part["train_size"], part[kind], style, color=colour, label=f"{LABELS[kind]}, {test}")
-    axes.set(xlabel="training scans", ylabel=key.upper())
+    axes.set(xlabel="training scans", ylabel=label)
     axes.legend()
 
 
-def embedding(axes: Axes, frame: pd.DataFrame, column: str, label: str) -> None:
-    if pd.api.types.is_float_dtype(frame[column]):
-        axes.figure.colorbar(axes.scatter(frame["first"], frame["second"], 16, frame[column]), label=label)
-    else:
-        groups = frame.groupby(column)
-        dots = [axes.scatter(part["first"], part["second"], 16) for _, part in groups]
-        if len(dots) <= MOST_IN_LEGEND:
-            axes.legend(dots, [f" {name or 'unknown'}" for name, _ in groups], title=label)
+def embedding(figure: Figure, frame: pd.DataFrame, column: str, label: str) -> None:
+    """Each group has its own colour and marker. When those run out, the smallest groups are one, in black."""
+    axes = figure.subplots()
     axes.set(xlabel="first principal component", ylabel="second", xticks=[], yticks=[])
+    if pd.api.types.is_float_dtype(frame[column]):
+        figure.colorbar(
+            axes.scatter(frame["first"], frame["second"], 16, frame[column]), label=wrapped(label)
+        )
+        return
+    groups, styles = frame[column].fillna("").replace("", "unknown"), list(product(_MARKERS, _GROUP_COLOURS))
+    named = sorted(groups.value_counts().index[: len(styles)])
+    parts = [(name, groups == name, *style) for name, style in zip(named, styles, strict=False)]
+    if not groups.isin(named).all():
+        parts.append(("others", ~groups.isin(named), ".", to_rgba("black")))
+    dots = [
+        axes.scatter(frame["first"][rows], frame["second"][rows], 16, color=colour, marker=marker)
+        for _, rows, marker, colour in parts
+    ]
+    labels = [wrapped(name, 24) for name, *_ in parts]
+    columns = -(-sum(name.count("\n") + 1 for name in labels) // _LEGEND_ROWS)
+    figure.set_figwidth(
+        max(figure.get_figwidth(), 4 + columns * (0.6 + 0.07 * min(24, max(map(len, labels)))))
+    )
+    figure.legend(
+        dots, labels, title=wrapped(label, 24), loc="outside right upper", ncols=columns, frameon=False
+    )
 
 
 def brain(figure: Figure, regions: np.ndarray, importance: np.ndarray) -> None:

@@ -1,7 +1,5 @@
-"""A model's report: one HTML file that opens from disk."""
+"""A model's report."""
 
-import base64
-import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,7 +7,6 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -17,38 +14,10 @@ from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.explain import Explanation
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.inputs.target import Target
-from brainprep.learn.layout import REPORT
-from brainprep.learn.reports import figures
-from featurestore.files import write_text
+from brainprep.learn.reports import figures, model_tables, wording
+from brainprep.learn.reports.pages import STYLE, Page
 
-TOP_REGIONS = 15
 Plot = tuple[str, Callable[[Axes], None]]
-NAMES = {
-    "mae": "Mean absolute error",
-    "rmse": "Root mean squared error",
-    "r2": "R²",
-    "mean_error": "Mean error (predicted less true)",
-    "bias_slope": "Slope of error against target",
-    "auce": "Calibration error (AUCE)",
-    "auc": "AUC",
-    "balanced_accuracy": "Balanced accuracy",
-    "ece": "Calibration error (ECE)",
-    "age_mae_internal": "Age error, internal test",
-    "age_mae_external": "Age error, external test",
-    "site_balanced_accuracy": "Site balanced accuracy",
-    "site_chance": "Site accuracy by chance",
-    "openbhb_score": "OpenBHB score (lower is better)",
-    "constant_age_mae_internal": "Age error of a constant encoder, internal test",
-    "constant_age_mae_external": "Age error of a constant encoder, external test",
-    "constant_openbhb_score": "OpenBHB score of a constant encoder",
-}
-STYLE: Any = {
-    "text.parse_math": False,  # users' labels stay text
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 9,
-    "legend.fontsize": 8,
-}
 
 
 class Evidence(NamedTuple):
@@ -59,41 +28,29 @@ class Evidence(NamedTuple):
     explanation: Explanation | None
 
 
-def page(template: str, **content: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader(__name__.rpartition(".")[0], "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["figure"] = _figure
-    return environment.get_template(template).render(names=NAMES, span=_span, **content)
-
-
-def _figure(value: float | None) -> str:
-    return "n/a" if pd.isna(value) else f"{value:.3g}"
-
-
-def _span(low: float | None, high: float | None) -> str:
-    return "" if pd.isna(low) else f"{_figure(low)} to {_figure(high)}"
-
-
 def write(folder: Path, summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> None:
     """Write the page for the content of `metrics.json`. A skipped experiment has no evidence."""
-    content: dict[str, Any] = {}
+    page, content = Page(), dict[str, Any]()
     if evidence:
+        content["tests"] = {test: _test(page, summary, test) for test in TESTS if test in summary}
         with matplotlib.rc_context(STYLE):
-            content = {
-                "key": metrics.headline(evidence.target),
-                "tests": [test for test in TESTS if test in summary],
-                "plots": {title: _plot(draw) for title, draw in _plots(summary, evidence)},
-                "brains": dict(_brains(evidence.explanation)),
-            }
-        if evidence.explanation:
-            content["regions"] = evidence.explanation.table.nlargest(TOP_REGIONS, "occlusion")
-    write_text(
-        folder / REPORT, page("report.html", name=summary["name"], summary=summary, config=config, **content)
-    )
+            content["plots"] = [page.figure(title, _plot(draw)) for title, draw in _plots(summary, evidence)]
+            content["embeddings"] = [page.figure(*titled) for titled in _embeddings(evidence)]
+            content["brains"] = [page.figure(*titled) for titled in _brains(evidence.explanation)]
+        others = model_tables.others(summary, evidence.explanation)
+        content["tables"] = {name: page.table(name, rows) for name, rows in others.items()}
+    page.write(folder, "report.html", name=summary["name"], summary=summary, config=config, **content)
+
+
+def _test(page: Page, summary: dict[str, Any], test: str) -> dict[str, Any]:
+    parts = {part: model_tables.by_part(summary, test, part) for part in ("site", "seed")}
+    return {
+        "verdict": wording.model_verdict(summary, test),
+        "scores": page.table(f"{test} test", model_tables.scores(summary, test)),
+        "parts": {
+            part: page.table(f"{test} test by {part}", rows) for part, rows in parts.items() if len(rows) > 1
+        },
+    }
 
 
 def _prediction_plots(target: Target, frame: pd.DataFrame) -> Iterator[Plot]:
@@ -107,8 +64,10 @@ def _prediction_plots(target: Target, frame: pd.DataFrame) -> Iterator[Plot]:
                 "The same for the linear model",
                 partial(figures.predicted_against_true, **given, prefix="linear_"),
             )
-        title = "Brain-age gap and its age bias" if target.name == "age" else "Error and its bias"
+        title = "Brain-age gap and its age bias" if target.is_age else "Error and its bias"
         yield title, partial(figures.gap, **given)
+        if "gap_corrected" in frame:
+            yield "The gap, corrected for age", partial(figures.gap, **given, column="gap_corrected")
     if target.classes or frame["sd"].notna().all():
         yield "Calibration", partial(figures.calibration, **given)
 
@@ -120,32 +79,28 @@ def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[Plot]:
     if evidence.histories:
         yield "Loss of each run", partial(figures.losses, histories=evidence.histories)
     if "learning_curve" in summary:
-        yield (
-            "Learning curve",
-            partial(figures.learning_curve, key=metrics.headline(target), points=summary["learning_curve"]),
-        )
-    for column, label in {"true": target.name, "site": "site"}.items():
+        label = wording.heading(metrics.headline(target), target.name)
+        yield "Learning curve", partial(figures.learning_curve, label=label, points=summary["learning_curve"])
+
+
+def _embeddings(evidence: Evidence) -> Iterator[tuple[str, Figure]]:
+    for column, label in {"true": evidence.target.name, "site": "site"}.items():
         if evidence.embedding is not None and evidence.embedding[column].nunique() > 1:
-            draw = partial(figures.embedding, frame=evidence.embedding, column=column, label=label)
-            yield f"Embedding of the first run (training scans included), by {label}", draw
+            figure = Figure((6.4, 4), layout="constrained")
+            figures.embedding(figure, evidence.embedding, column, label)
+            yield f"The first run's features (training scans included), by {label}", figure
 
 
-def _brains(explanation: Explanation | None) -> Iterator[tuple[str, str]]:
+def _brains(explanation: Explanation | None) -> Iterator[tuple[str, Figure]]:
     if explanation and explanation.picture is not None:
         for name, values in explanation.table.fillna(0).items():
             figure = Figure((11, 2), layout="constrained")
             figures.brain(figure, explanation.picture, values.to_numpy())
-            yield str(name).replace("_", " "), encoded(figure)
+            yield f"Importance by {model_tables.method_name(str(name))}", figure
 
 
-def _plot(draw: Callable[[Axes], None]) -> str:
-    figure = Figure((4.2, 3.4))
-    figure.subplots_adjust(0.15, 0.14, 0.95, 0.97)
+def _plot(draw: Callable[[Axes], None]) -> Figure:
+    figure = Figure((4.2, 3.6))
+    figure.subplots_adjust(0.18, 0.17, 0.96, 0.97)
     draw(figure.subplots())
-    return encoded(figure)
-
-
-def encoded(figure: Figure) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+    return figure

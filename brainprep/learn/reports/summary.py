@@ -1,17 +1,21 @@
-"""What the command line says of a finished model."""
+"""What the command line says of a finished model, and of a comparison."""
 
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from brainprep.learn.evaluation.comparison import RANKING, Comparison
 from brainprep.learn.evaluation.scores import COMPARATORS
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.layout import REPORT
+from brainprep.learn.reports import wording
+
+_COMPARED = ["target", "test", "name", "n", "metric", "value", "low", "high", "rank", "p", "remarks"]
 
 
 def as_text(table: pd.DataFrame) -> str:
-    return table.to_string(index=False, float_format="{:.3g}".format, na_rep="")
+    return str(table.to_string(index=False, float_format=wording.number, na_rep=""))
 
 
 def scores(metrics: dict[str, Any]) -> pd.DataFrame:
@@ -28,8 +32,22 @@ def scores(metrics: dict[str, Any]) -> pd.DataFrame:
 def summary(metrics: dict[str, Any], folder: Path) -> str:
     table = scores(metrics)
     lines = [as_text(table)] if len(table) else []
-    lines += [f"{name}: {value:.3g}" for name, value in metrics.get("probes", {}).items()]
+    lines += [f"With {'; '.join(metrics['remarks'])}."] if metrics["remarks"] else []
+    for test in filter(metrics.__contains__, TESTS):
+        lines.append(f"{test.capitalize()} test: {wording.model_verdict(metrics, test)}")
+    lines += [f"{name}: {wording.number(value)}" for name, value in metrics.get("probes", {}).items()]
     if own := metrics.get("representation"):
         lines.append(f"effective_rank: {own['effective_rank']:.3g} of {own['features']:.0f} features")
-    lines += ["These scans are simulated."] * metrics["simulated"] + metrics["notes"]
-    return "\n".join([*lines, f"Report: {folder / REPORT}"])
+    if metrics["simulated"]:
+        lines.append("These scans are simulated.")
+    return "\n".join([*lines, *metrics["notes"], f"Report: {folder / REPORT}"])
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    table = comparison.scores[_COMPARED].assign(rank=lambda own: own["rank"].map("{:.0f}".format, "ignore"))
+    parts = [as_text(table.replace("", None).dropna(axis=1, how="all").fillna({"remarks": ""}))]
+    if len(comparison.probes):
+        parts.append(as_text(comparison.probes.filter(regex="(?<!_low)(?<!_high)$")))
+    for (target, test, _), rows in comparison.scores.groupby(RANKING, sort=False):
+        parts.append(f"{target}, {test} test: {wording.ranking_verdict(rows)}")
+    return "\n\n".join([*parts, *comparison.notes])

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -15,14 +16,28 @@ from featurestore import Feature, Writer
 from featurestore.errors import UsageError
 from featurestore.manifest import Location, locate
 
+if TYPE_CHECKING:
+    from brainprep.learn.networks.supervised import Network
 
-def features_of(source: Source, run: Run, data: Data, module: str | None = None) -> np.ndarray:
-    """One row for each scan of `data`."""
+
+def _encoder(source: Source, run: Run, data: Data, module: str | None = None) -> Fitted:
     source.check_input(data)
     model = Model(source.folder.path, module=module)
     fitted = Fitted.load(model.folder.run(run), MODEL, model.experiment, model.target)
-    fitted = replace(fitted, preparation=fitted.preparation.without_covariates())
-    return fitted.embed(data, np.arange(len(data.scans)))
+    return replace(fitted, preparation=fitted.preparation.without_covariates())
+
+
+def prior_features(source: Source, run: Run, data: Data) -> np.ndarray:
+    """One row for each scan of `data`: a VAE's posterior mean, or any other encoder's features."""
+    fitted = _encoder(source, run, data)
+    mean_layer = cast("Network", fitted.estimator).posterior_mean
+    if source.is_vae and not mean_layer:
+        raise UsageError(
+            f"{source.experiment.name} was saved without its posterior mean's layer, which a prior needs.",
+            "Pre-train it again under another name.",
+        )
+    features = fitted.embed(data, np.arange(len(data.scans)))
+    return mean_layer(features) if mean_layer else features
 
 
 def embed(
@@ -68,7 +83,7 @@ def embed(
             raise UsageError(
                 f"The store's '{name}' came from other weights.", f"{rename}, or give --replace."
             )
-    values = features_of(source, run, data, module)
+    values = _encoder(source, run, data, module).embed(data, np.arange(len(data.scans)))
     columns = [f"{name}_{place}" for place in range(values.shape[1])]
     table = replace(Feature.table(name, columns, dtype="float32"), stream=data.feature.stream)
     recipe = {

@@ -67,6 +67,10 @@ class Source:
         return record
 
     @property
+    def is_vae(self) -> bool:
+        return bool(self.experiment.objective and self.experiment.objective.name == "vae")
+
+    @property
     def is_harmonised(self) -> bool:
         return any(card["experiment"]["harmonise"] for card in _with_ancestors(self.card))
 
