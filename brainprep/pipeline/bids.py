@@ -12,7 +12,7 @@ from featurestore.neuromorphometrics import WHOLE_REGIONS
 
 # The validator does not match a folder's name with a slash after it.
 _NOT_BIDS = (
-    *("store", "reports", "models", "predictions", "logs", "ratings.tsv"),
+    *("store", "reports", "models", "predictions", "comparisons", "logs", "ratings.tsv"),
     *("*_status.json", "*_xfm.nii.gz", "*.gii", "*.npy", "*.tar.gz"),
 )
 _SIDECARS: dict[str, tuple[str, dict[str, Any]]] = {
