@@ -53,15 +53,16 @@ def _former_ids(writer: Writer, plan: Plan, records: Records) -> set[str]:
 
 
 def _suppliers(writer: Writer, records: Records) -> dict[str, str]:
-    """The stream from which the store takes each feature: the one that it has been, or else the last."""
-    offers: dict[str, list[str]] = {}
-    for stream in STREAMS:
-        for engine in {found[stream].engine for found in records.values() if stream in found}:
-            for feature in stage_of(engine, stream).features:
-                offers.setdefault(feature, []).append(stream)
+    """The stream from which the store takes each feature: the last that gives it, or the one that it has."""
+    succeeded = {(s, r.engine) for found in records.values() for s, r in found.items() if r.status == "ok"}
+    given = {stream: stage_of(engine, stream).features for stream, engine in succeeded}
+    suppliers = {feature: stream for stream in STREAMS for feature in given.get(stream, ())}
     ours = {name for engine in ENGINES for stream in STREAMS for name in stage_of(engine, stream).features}
-    stored = {name: f.stream for name, f in writer.features.items() if name in ours and f.stream}
-    return stored | {name: s[-1] for name, s in offers.items() if stored.get(name) not in s}
+    for name, feature in writer.features.items():
+        still_gives = feature.stream not in given or name in given[feature.stream]
+        if name in ours and feature.stream and (still_gives or name not in suppliers):
+            suppliers[name] = feature.stream
+    return suppliers
 
 
 def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> None:
