@@ -5,9 +5,11 @@ preempted, that sacct calls "CANCELLED by", or that was active when the controll
 subclass leaves the writing of `sbatch` commands to the plugin, and takes over what comes before and after.
 """
 
+import asyncio
 import re
 import shlex
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -70,7 +72,7 @@ class SlurmExecutor(plugin.Executor):
 
     def run_job(self, job: Job) -> None:
         with self._submitting:
-            if self._waiting[job.name]:
+            if self._waiting[job.name] or not self.wait:
                 self._waiting[job.name].append(job)
             else:
                 self._submit(job)
@@ -197,6 +199,21 @@ class SlurmExecutor(plugin.Executor):
             lines = [f"Slurm refuses the jobs of {rule}: {said}" for rule, said in lasting.items()]
             hint = f"No scan has failed for it, and the same command resumes. {_HOW_TO_LOWER}"
             self.workflow.scheduler.executor_error_callback(WorkflowError("\n".join([*lines, hint])))
+
+    # Stopping
+
+    async def sleep(self) -> None:
+        """Between polls. The base class would keep a run that has ended, or was interrupted, for minutes."""
+        end = time.monotonic() + self.next_seconds_between_status_checks
+        while self.wait and time.monotonic() < end:
+            await asyncio.sleep(0.2)
+
+    def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
+        """By name as well, since `active_jobs` lacks those that are being polled or submitted just now."""
+        self.wait = False
+        with self._submitting:
+            slurm.cancel([], [f"--name={self.run_uuid}"])
+        super().cancel_jobs(active_jobs)
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:
