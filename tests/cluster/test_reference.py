@@ -87,9 +87,10 @@ def run_snakemake(cluster, *settings):
     return cluster.run(*command, "--slurm-init-seconds-before-status-checks", "1", "--config", *settings)
 
 
-def test_the_default_under_containers_is_the_reference_engine(cluster, licence):
+def test_the_default_under_containers_is_the_reference_engine(cluster, licence, real_data):
     (scans := cluster.folder / "finer").mkdir()
-    resample_to_output(nib.load(cluster.input / "sub-a_T1w.nii.gz"), 1.5, 1).to_filename(scans / "sub-a.nii")
+    head = nib.Nifti1Image.from_image(nib.load(real_data / "freesurfer/aomic-0001/mri/orig.mgz"))
+    resample_to_output(head, 1.4, 1).to_filename(scans / "sub-a.nii")
     assert "Engine: reference" in run_snakemake(cluster, f"input={scans}", "output=out")
     store = Store(cluster.work / "out", include="all")
     assert store.scans["status"].tolist() == ["ok"], store.scans["reason"].iloc[0]
