@@ -277,11 +277,12 @@ def compare(
 ) -> None:
     """Compare models on the same test scans, with intervals and paired tests."""
     from brainprep.learn.evaluation import comparison
-    from brainprep.learn.layout import REPORT, ModelFolder
+    from brainprep.learn.layout import ModelFolder
     from brainprep.learn.reports import comparison_page
     from brainprep.learn.reports.summary import comparison_summary
     from featurestore.errors import UsageError
     from featurestore.manifest import locate
+    from qc.pages import REPORT
 
     chosen = comparison.metric_named(metric)
     if config:

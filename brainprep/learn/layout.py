@@ -15,14 +15,13 @@ from brainprep.learn.experiment import Run
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from featurestore.manifest import Location, locate
+from qc.pages import REPORT, REPORT_FILES
 
 FORMAT = "brainprep-model"
 # 3 keeps the target out of harmonisation, and adds families, the site baseline and SEEN's owners.
 VERSION, OLDEST_VERSION = 3, 2
 CARD = "model.json"
 METRICS = "metrics.json"
-REPORT = "report.html"
-REPORT_FILES = "report_files"
 CONFIG = "config.yaml"
 PREDICTIONS = "predictions.parquet"
 SPLITS = "splits.parquet"

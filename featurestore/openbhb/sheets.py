@@ -13,9 +13,9 @@ _NEEDS_GUARD = rf"[=+\-@\t\r']|{_MISSING}$"
 
 
 def write(frame: pd.DataFrame, path: Path) -> None:
-    guarded = frame.assign(**{name: _guard(frame[name]) for name in frame.select_dtypes("string")})
+    guarded = frame.assign(**{name: guard(frame[name]) for name in frame.select_dtypes("string")})
     path.parent.mkdir(parents=True, exist_ok=True)
-    header = _guard(frame.columns.to_series()).tolist()
+    header = guard(frame.columns.to_series()).tolist()
     guarded.to_csv(
         path, sep=_separator(path), index=False, header=header, na_rep=_MISSING, lineterminator="\n"
     )
@@ -25,7 +25,7 @@ def write_numbers(frame: pd.DataFrame, path: Path) -> None:
     """A CSV without text, many times faster than `write`. A missing value is an empty cell."""
     path.parent.mkdir(parents=True, exist_ok=True)
     table = pa.Table.from_pandas(frame, preserve_index=False)
-    pyarrow.csv.write_csv(table.rename_columns(_guard(frame.columns.to_series()).tolist()), path)
+    pyarrow.csv.write_csv(table.rename_columns(guard(frame.columns.to_series()).tolist()), path)
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -42,7 +42,7 @@ def read(path: Path) -> pd.DataFrame:
     return frame.apply(lambda column: column.str.removeprefix("'"))
 
 
-def _guard(text: pd.Series) -> pd.Series:
+def guard(text: pd.Series) -> pd.Series:
     return text.mask(text.str.match(_NEEDS_GUARD, na=False), "'" + text)
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
 from featurestore import Store
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from qc.config import QCConfig
 from qc.files import VECTORS, read_sheet
+from qc.pages import environment
 from qc.report.cohort_page import cohort_content
 from qc.report.findings import Findings
 from qc.report.methods import methods_paragraph, references
@@ -92,14 +93,7 @@ def _is_our_page(path: Path) -> bool:
 
 
 def _environment(simulated: bool) -> Environment:
-    pages = Environment(
-        loader=PackageLoader("qc.report"),
-        autoescape=True,
-        auto_reload=False,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = environment("qc.report", "templates")
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     pages.globals["simulated"] = simulated
     pages.filters["number"] = _number

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from brainprep.learn import Experiment, predict, train
+from brainprep.learn.evaluation.brain_age import held_out_gaps
 from featurestore import Feature, Writer
 
 DISEASE_YEARS = 10
@@ -40,6 +41,6 @@ def test_the_corrected_gap_loses_its_trend_with_age_and_keeps_a_disease(tmp_path
     assert raw < -0.35 and abs(corrected) < 0.12
     found = frame.groupby("ill")["gap_corrected"].mean().diff().iloc[1]
     assert found == pytest.approx(DISEASE_YEARS * (1 + raw), abs=2.5) and found > 0
-    tested = pd.read_parquet(folder / "predictions.parquet").set_index("scan_id")["gap_corrected"]
-    again = predict(folder, tmp_path / "a")["gap_corrected"].dropna()
+    tested = held_out_gaps(folder)
+    again = predict(folder, tmp_path / "a")["gap_corrected"].dropna().sort_index()
     pd.testing.assert_series_equal(again, tested, check_index_type=False, atol=1e-3)

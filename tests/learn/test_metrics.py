@@ -9,7 +9,7 @@ from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.probes import openbhb_score
 from brainprep.learn.evaluation.sites import site_scores
 from brainprep.learn.inputs.target import Target
-from brainprep.learn.reports.wording import number
+from qc.pages import number
 
 
 @given(st.integers(0, 999), st.integers(2, 4))

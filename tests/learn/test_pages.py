@@ -11,7 +11,7 @@ import pytest
 from brainprep.learn import train
 from brainprep.learn.evaluation.comparison import compare
 from brainprep.learn.reports import comparison_page
-from brainprep.learn.reports.wording import number
+from qc.pages import as_csv, number
 from tests.qc.test_report import browser, page  # noqa: F401
 
 TABLES = """tables => tables.map(table => ({
@@ -70,3 +70,8 @@ def test_pretraining_an_ensemble_and_importance_maps(page, volume_store, experim
     assert str(volume_store) not in (folders[1] / "report.html").read_text()
     comparison_page.write(compare(folders), volume_store / "compared")
     assert "has the lowest mean absolute error" in checked(page, volume_store / "compared/report.html")
+
+
+def test_a_label_stays_text_in_a_tables_file():
+    table = pd.DataFrame({"=site": ["=1+1", None, "A"], "score": [-0.5, np.nan, 1.5]})
+    assert as_csv(table).splitlines() == ["'=site,score", "'=1+1,-0.5", ",", "A,1.5"]

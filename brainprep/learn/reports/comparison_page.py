@@ -13,12 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from brainprep.learn.evaluation.comparison import PROBES, RANKING, Comparison
-from brainprep.learn.layout import REPORT, REPORT_FILES
-from brainprep.learn.reports import pages, wording
+from brainprep.learn.reports import wording
 from brainprep.learn.reports.figures import COLOURS, wrapped
-from brainprep.learn.reports.pages import Estimate, Page
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
+from qc import pages
+from qc.pages import REPORT, REPORT_FILES, Estimate, Page
 
 _TABLE, _FIGURE = "table.csv", "figure.png"
 _PANELS_IN_A_ROW = 2
@@ -81,7 +81,7 @@ def write(comparison: Comparison, folder: Path) -> None:
     ]
     probes = page.table("probes", _probe_rows(comparison.probes)) if len(comparison.probes) else None
     content = {"notes": comparison.notes, "picture": picture, "rankings": rankings, "probes": probes}
-    page.write(folder, "comparison.html", name=folder.resolve().name, **content)
+    page.write(folder, "brainprep.learn.reports", "comparison.html", name=folder.resolve().name, **content)
 
 
 def _rankings(comparison: Comparison) -> list[tuple[str, pd.DataFrame]]:

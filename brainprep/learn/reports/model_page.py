@@ -15,7 +15,7 @@ from brainprep.learn.evaluation.explain import Explanation
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.inputs.target import Target
 from brainprep.learn.reports import figures, model_tables, wording
-from brainprep.learn.reports.pages import STYLE, Page
+from qc.pages import STYLE, Page
 
 Plot = tuple[str, Callable[[Axes], None]]
 
@@ -39,7 +39,15 @@ def write(folder: Path, summary: dict[str, Any], evidence: Evidence | None = Non
             content["brains"] = [page.figure(*titled) for titled in _brains(evidence.explanation)]
         others = model_tables.others(summary, evidence.explanation)
         content["tables"] = {name: page.table(name, rows) for name, rows in others.items()}
-    page.write(folder, "report.html", name=summary["name"], summary=summary, config=config, **content)
+    page.write(
+        folder,
+        "brainprep.learn.reports",
+        "report.html",
+        name=summary["name"],
+        summary=summary,
+        config=config,
+        **content,
+    )
 
 
 def _test(page: Page, summary: dict[str, Any], test: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from brainprep.learn.evaluation.explain import Explanation
 from brainprep.learn.reports import wording
-from brainprep.learn.reports.pages import Estimate
+from qc.pages import Estimate
 
 Rows = list[dict[str, Any]]
 TOP_REGIONS = 15

@@ -8,14 +8,14 @@ import pandas as pd
 from brainprep.learn.evaluation.comparison import RANKING, Comparison
 from brainprep.learn.evaluation.scores import COMPARATORS
 from brainprep.learn.inputs.splits import TESTS
-from brainprep.learn.layout import REPORT
 from brainprep.learn.reports import wording
+from qc.pages import REPORT, number
 
 _COMPARED = ["target", "test", "name", "n", "metric", "value", "low", "high", "rank", "p", "remarks"]
 
 
 def as_text(table: pd.DataFrame) -> str:
-    return str(table.to_string(index=False, float_format=wording.number, na_rep=""))
+    return str(table.to_string(index=False, float_format=number, na_rep=""))
 
 
 def scores(metrics: dict[str, Any]) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
     lines += [f"With {'; '.join(metrics['remarks'])}."] if metrics["remarks"] else []
     for test in filter(metrics.__contains__, TESTS):
         lines.append(f"{test.capitalize()} test: {wording.model_verdict(metrics, test)}")
-    lines += [f"{name}: {wording.number(value)}" for name, value in metrics.get("probes", {}).items()]
+    lines += [f"{name}: {number(value)}" for name, value in metrics.get("probes", {}).items()]
     if own := metrics.get("representation"):
         lines.append(f"effective_rank: {own['effective_rank']:.3g} of {own['features']:.0f} features")
     if metrics["simulated"]:

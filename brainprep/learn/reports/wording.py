@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.evaluation.scores import COMPARATORS, SITE_BASELINE
+from qc.pages import number, span
 
 NAMES = {
     "mae": "Mean absolute error",
@@ -35,21 +35,6 @@ COMPARATOR_NAMES = {
 }
 _IN_TARGET_UNITS = {"mae", "rmse", "mean_error"}
 _UNITS = {"age": "years", "tiv": "ml", "gmv": "ml", "wmv": "ml", "csfv": "ml"}
-_ROUNDING_ERROR = 1e-12
-
-
-def number(value: float | None) -> str:
-    """Three significant digits, and never an exponent."""
-    if value is None or not np.isfinite(value):
-        return "n/a"
-    if abs(value) < _ROUNDING_ERROR:
-        return "0"
-    decimals = 2 - int(np.floor(np.log10(abs(float(f"{value:.3g}")))))
-    return f"{value:.{max(decimals, 0)}f}"
-
-
-def span(low: float | None, high: float | None) -> str:
-    return "" if pd.isna(low) else f"{number(low)} to {number(high)}"
 
 
 def unit(key: str, target: str) -> str:

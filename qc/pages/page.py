@@ -4,16 +4,20 @@ import base64
 import io
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from brainprep.learn.layout import REPORT, REPORT_FILES
-from brainprep.learn.reports.wording import number, span
 from featurestore.files import write_text
+from featurestore.openbhb.sheets import guard
+from qc.pages.numbers import number, span
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+REPORT = "report.html"
+REPORT_FILES = "report_files"
 STYLE: Any = {
     "text.parse_math": False,  # users' labels stay text
     "axes.spines.top": False,
@@ -23,7 +27,6 @@ STYLE: Any = {
     "svg.hashsalt": "brainprep",  # the same figure gives the same bytes
 }
 PRINT_DPI = 300
-_FORMULA_STARTS = tuple("=+-@\t\r")
 _OWN_FILES = ("figure-*.svg", "table-*.csv")
 
 
@@ -41,7 +44,7 @@ class Page:
     def __init__(self) -> None:
         self._files: dict[str, str] = {}
 
-    def figure(self, title: str, figure: Figure) -> dict[str, str]:
+    def figure(self, title: str, figure: "Figure") -> dict[str, str]:
         """What the macro `figure` shows. Call it under `STYLE`."""
         text = io.StringIO()
         figure.savefig(text, format="svg", dpi=PRINT_DPI, metadata={"Creator": None, "Date": None})
@@ -54,14 +57,9 @@ class Page:
         cells = [[_shown(cell) for cell in row.values()] for row in rows]
         return {"title": title, "headings": list(rows[0]), "rows": cells, "link": link}
 
-    def write(self, folder: Path, template: str, **content: Any) -> None:
-        environment = Environment(
-            loader=PackageLoader(__name__.rpartition(".")[0], "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-        )
-        text = environment.get_template(template).render(**content)
+    def write(self, folder: Path, package: str, template: str, **content: Any) -> None:
+        """Write `folder`/report.html from a template of `package`, and the files that it links to."""
+        text = environment(package).get_template(template).render(**content)
         for link, data in self._files.items():
             write_text(folder / link, data, durable=False)
         write_text(folder / REPORT, text)
@@ -75,18 +73,28 @@ class Page:
         return link
 
 
+def environment(package: str, folder: str = ".") -> Environment:
+    """For the templates in a folder of `package`. They can extend page.html and import macros.html."""
+    return Environment(
+        loader=ChoiceLoader([PackageLoader(package, folder), PackageLoader("qc.pages", ".")]),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
 def linked_files(folder: Path) -> list[Path]:
     """The figures and tables that a page in `folder` wrote."""
     return [file for pattern in _OWN_FILES for file in (folder / REPORT_FILES).glob(pattern)]
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    return str(table.map(_inert).rename(columns=_inert).convert_dtypes().to_csv(index=False))
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run a label that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    """Text that a spreadsheet would run as a formula stays text. A missing value is an empty cell."""
+    table = table.reset_index(drop=True).convert_dtypes()
+    guarded = table.assign(**{name: guard(table[name]) for name in table.select_dtypes("string")})
+    return str(guarded.to_csv(index=False, header=guard(table.columns.to_series()).tolist()))
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
