@@ -89,6 +89,20 @@ class Experiment(Section):
     """One target, one input and one model, with the way in which it is evaluated.
 
     With an `objective` the model is pre-trained, and the target is that of its linear probe.
+
+    Parameters
+    ----------
+    name
+        Of the model's folder in OUTPUT/models.
+    target, features, model
+        A column of the participants table, features of the store, and one of `MODELS` or your own module.
+    **settings
+        Any other setting of an experiment in a config file; docs/training.md lists them.
+
+    Examples
+    --------
+    >>> Experiment(name="age", features=["vbm_roi"], model="svm", split={"folds": 2}).jobs()
+    ['fold0-seed0-member0', 'fold1-seed0-member0']
     """
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=100)
