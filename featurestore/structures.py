@@ -8,6 +8,11 @@ class Structure(NamedTuple):
     label: int  # FreeSurfer's id, which the label image holds
     atlas_id: int | None  # in the Neuromorphometrics atlas
 
+    @property
+    def kind(self) -> str:
+        """Its name without the side."""
+        return self.name.removeprefix("left_").removeprefix("right_")
+
 
 # Name, FreeSurfer's left and right ids, the atlas's left and right ids.
 _PAIRED = (
@@ -25,6 +30,7 @@ _PAIRED = (
     ("cerebellum_white_matter", 7, 46, 41, 40),
 )
 
+HYPOINTENSITIES = Structure("wm_hypointensities", 77, None)
 STRUCTURES = (
     *(
         structure
@@ -37,5 +43,5 @@ STRUCTURES = (
     Structure("third_ventricle", 14, 4),
     Structure("fourth_ventricle", 15, 11),
     Structure("brainstem", 16, 35),
-    Structure("wm_hypointensities", 77, None),
+    HYPOINTENSITIES,
 )

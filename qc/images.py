@@ -28,10 +28,11 @@ class Hemisphere(NamedTuple):
 class ScanImages:
     """One scan's results. Each is absent if its stream failed or did not run.
 
-    The first five lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
+    The first six lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
     bias-corrected but not denoised. `tissues` is 1 GM, 2 WM, 3 CSF. `to_template` maps the scan's world to
     the template's. `warped` is the T1 image after the non-linear registration, and is only drawn.
-    `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's eight channels. `flags` are what is
+    `structures` has FreeSurfer's ids. `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's
+    eight channels. `flags` are what is
     known of the scan from outside its images, by the names of `qc.rules.METRICS`.
     """
 
@@ -40,6 +41,7 @@ class ScanImages:
     corrected: SpatialImage | None = None
     tissues: SpatialImage | None = None
     atlas: SpatialImage | None = None
+    structures: SpatialImage | None = None
     to_template: np.ndarray | None = None
     quasiraw: SpatialImage | None = None
     warped: SpatialImage | None = None
@@ -124,7 +126,7 @@ class ScanVolumes:
         self.tissues, self.atlas = load(images.tissues), load(images.atlas)
         self.quasiraw, self.quasiraw_template = load(images.quasiraw), load(images.quasiraw_template)
         self.vbm, self.vbm_template = load(images.vbm), load(images.vbm_template)
-        self.warped = load(images.warped)
+        self.warped, self.structures = load(images.warped), load(images.structures)
 
 
 def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -31,17 +31,17 @@ class Plane(NamedTuple):
     normal: int
 
 
+def plane_through(centre: np.ndarray, normal: int, pixel_mm: float = 1.0) -> Plane:
+    ramp = (np.arange(TILE) - (TILE - 1) / 2) * pixel_mm
+    across, up = (axis for axis in range(3) if axis != normal)
+    points = np.tile(centre, (TILE, TILE, 1))
+    points[..., across] += ramp
+    points[..., up] -= ramp[:, None]
+    return Plane(points, normal)
+
+
 def planes_through(centre: np.ndarray) -> list[Plane]:
-    ramp = np.arange(TILE) - (TILE - 1) / 2
-    planes = []
-    for normal, offset_mm in CUTS:
-        across, up = (axis for axis in range(3) if axis != normal)
-        points = np.tile(centre, (TILE, TILE, 1))
-        points[..., normal] += offset_mm
-        points[..., across] += ramp
-        points[..., up] -= ramp[:, None]
-        planes.append(Plane(points, normal))
-    return planes
+    return [plane_through(centre + offset_mm * np.eye(3)[normal], normal) for normal, offset_mm in CUTS]
 
 
 def grey_tiles(

@@ -6,6 +6,7 @@ from PIL import Image
 from qc import faces, pictures
 from qc.alignment import GREY_PRIOR
 from qc.images import ScanImages, ScanVolumes, Volume, transform
+from qc.structures import structure_planes, structures_row
 
 Rows = dict[str, np.ndarray]  # RGB tiles, by the name of their row
 
@@ -27,7 +28,13 @@ def slice_rows(
             shown = ball.holds(pictures.pixels_of(planes))
         rows = _scanner_rows(head, scan, images, planes, shown | show_faces)
     rows |= _template_rows(scan, images.to_template, ball, show_faces=show_faces)
-    return {name: pictures.slice_row(tiles) for name, tiles in rows.items()}
+    drawn = {name: pictures.slice_row(tiles) for name, tiles in rows.items()}
+    if head and brain and not ball and scan.structures and images.to_template is not None:
+        planes = structure_planes(images.to_template)
+        tiles = pictures.grey_tiles(scan.corrected or head, planes, within=brain, order=1)
+        shown = brain.at(pictures.pixels_of(planes)) > 0
+        drawn["structures"] = structures_row(tiles * (shown | show_faces)[..., None], scan.structures, planes)
+    return drawn
 
 
 def _centre(brain: Volume) -> np.ndarray:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from brainprep.native.filters import dilate, gaussian
-from brainprep.native.template import among, template
-from brainprep.native.volume import sample
+from brainprep.native.template import among, template, template_cache
+from brainprep.native.volume import Volume, sample
 
 SHARPENING = 0.6  # of the brain's edge, which reopens sulci that are narrower than a voxel
 # Grey that lies farther from WM than cortex is thick stays only where the template expects GM, as in the
@@ -13,14 +13,15 @@ SHARPENING = 0.6  # of the brain's edge, which reopens sulci that are narrower t
 THICK_CORTEX_VOXELS, BAR_PER_VOXEL, HIGHEST_BAR = 3.0, 0.3, 0.6
 RIM_BAR = 0.5  # the same bar for grey that touches both WM and CSF
 RIM_WM_SHARE = 0.55  # of a mixture of WM and CSF that is as bright as GM
-PALE_NUCLEI = ("Pal", "Put", "ThaPro")  # grey matter, though parts of them are as bright as white
+CEREBELLAR_CORTEX = ("ExtCbe", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10")
 
 
 def with_anatomy(fractions: Tensor, mask: Tensor, points: Tensor) -> Tensor:
     """GM and WM of the mask's voxels, whose places in the template are `points`.
 
-    The falx, tentorium and sinuses become CSF, rims between WM and CSF are shared between those two, and
-    the pale nuclei become GM as far as the atlas has them.
+    The falx, tentorium and sinuses become CSF, and rims between WM and CSF are shared between those two.
+    The cerebellum's folia are GM throughout: their blades of WM are thinner than a voxel, so the share
+    that they would get depends on the scan's contrast and bias.
     """
     white, brain = fractions[1], fractions.sum(0)
     brain = (brain + SHARPENING * (brain - gaussian(brain, 1.0))).clamp_(0, 1)
@@ -31,9 +32,17 @@ def with_anatomy(fractions: Tensor, mask: Tensor, points: Tensor) -> Tensor:
     bar = ((_distance_from(white)[mask] - THICK_CORTEX_VOXELS) * BAR_PER_VOXEL).clamp_(max=HIGHEST_BAR)
     gm *= _step(expected - bar)
     rim = gm * (dilate(white) * dilate(1 - brain))[mask] * _step(RIM_BAR - expected)
-    atlas = template("atlas")
-    pale = wm * sample(atlas.like(among(atlas.data, *PALE_NUCLEI)), points)
-    return torch.stack([gm - rim + pale, wm + RIM_WM_SHARE * rim - pale])
+    gm, wm = gm - rim, wm + RIM_WM_SHARE * rim
+    blades = wm * sample(_folia(), points)
+    return torch.stack([gm + blades, wm - blades])
+
+
+@template_cache
+def _folia() -> Volume:
+    """The cerebellar cortex, fading out towards the trunk of white matter, whose edge the image draws."""
+    atlas = template("atlas_vbm")
+    trunk = atlas.like(among(atlas.data, "CbeWM", "Bst")).smooth(1.5).data
+    return atlas.like(among(atlas.data, *CEREBELLAR_CORTEX) * (1 - 2.5 * trunk).clamp(min=0))
 
 
 def _step(excess: Tensor) -> Tensor:

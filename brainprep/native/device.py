@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
-from brainprep.native.template import template
+from brainprep.native.template import forget_templates
 from featurestore.errors import UsageError
 
 
@@ -19,7 +19,7 @@ def computing_on(device: str) -> Iterator[None]:
         raise UsageError(
             "PyTorch finds no CUDA device.", "Use --device cpu, or install a CUDA build of torch."
         )
-    template.cache_clear()
+    forget_templates()
     try:
         # TensorFloat-32 keeps three digits, which would move the mask's edge away from the CPU's.
         with (
@@ -28,7 +28,7 @@ def computing_on(device: str) -> Iterator[None]:
         ):
             yield
     finally:
-        template.cache_clear()
+        forget_templates()
 
 
 def same_device(tensor: torch.Tensor) -> AbstractContextManager:

@@ -75,6 +75,11 @@ def erode(mask: Tensor, steps: int = 1) -> Tensor:
     return ~dilate(~mask, steps)
 
 
+def symmetric(data: Tensor) -> Tensor:
+    """The mean of an image and its mirror image along the first axis."""
+    return (data + data.flip(-3)) / 2
+
+
 def quantile(values: Tensor, fraction: float) -> float:
     """A quantile, from at most about 200,000 evenly spread values."""
     values = values.flatten()

@@ -16,6 +16,7 @@ from brainprep.pipeline.deface import save_defaced
 from brainprep.pipeline.records import Result
 from featurestore.files import atomic
 from featurestore.grids import Grid
+from qc.structures import CONTRASTS
 
 Paths = Callable[[str], Path]  # from a derivative's role
 
@@ -52,19 +53,33 @@ def vbm(_source: Path, path: Paths, earlier: dict[str, Result]) -> Result:
     scan = Grid(header.shape, header.affine)
     files.save_on_scan_grid(_tissue_labels(found.fractions, mask), scan, path("tissues"))
     files.save_on_scan_grid(found.atlas, scan, path("atlas"))
+    files.save_on_scan_grid(found.labels, scan, path("structures"))
     files.save(found.scale, path("scale"), dtype=np.uint8)
     files.save(found.warp, path("warp"), template_space=True)
     files.save(found.modulated, path("vbm"), template_space=True)
     gmv, wmv = (found.fractions.data[:2].sum((1, 2, 3)) * found.fractions.grid.voxel_ml).tolist()
-    note = "No skull was found, so TIV comes from the brain's size, and shrinks with atrophy."
+    columns: dict[str, float | str | bool] = {
+        "tiv": tiv.ml,
+        "gmv": gmv,
+        "wmv": wmv,
+        "csfv": tiv.ml - gmv - wmv,
+        "tiv_method": tiv.method,
+    }
+    notes = []
+    if hidden := "; ".join(f"{part.name} ({reason})" for part, reason in found.visibility.hidden.items()):
+        columns["missing_structures"] = hidden
+        notes.append(f"The image does not show these structures, so their volumes are missing: {hidden}.")
+    if tiv.method != "skull":
+        notes.append("No skull was found, so TIV comes from the brain's size, and shrinks with atrophy.")
     return Result(
-        tables={"vbm_roi": found.regions_ml.tolist()},
-        columns={"tiv": tiv.ml, "gmv": gmv, "wmv": wmv, "csfv": tiv.ml - gmv - wmv, "tiv_method": tiv.method},
+        tables={"vbm_roi": found.regions_ml.tolist(), "structures": found.structures_ml.tolist()},
+        columns=columns,
         metrics={
             "jacobian_min": float(found.jacobian.min()),
             "folded_fraction": float((found.jacobian <= 0).float().mean()),
+            **{CONTRASTS[name]: value for name, value in found.visibility.contrasts.items()},
         },
-        notes=[note] * (tiv.method != "skull"),
+        notes=notes,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from brainprep.templates.cache import SPACE
 
-_VERSIONS = {"quasiraw": 1, "vbm": 2, "surface": 2}
+_VERSIONS = {"quasiraw": 1, "vbm": 3, "surface": 3}
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "quasiraw": {"mask": "deepbet 1.0.2", "bias": "N4", "dof": 9, "interpolation": "cubic B-spline"},
     "vbm": {"modulation": "affine and non-linear", "atlas": "Neuromorphometrics", "voxel_mm": 1.5},
@@ -38,7 +38,10 @@ METHODS = {
         "al., 2009), and grey matter was resampled to 1.5 mm and modulated by the Jacobian determinant of "
         "the whole transform. Regional volumes were summed in each scan's own space with the "
         "Neuromorphometrics atlas (labels provided by Neuromorphometrics, Inc. under academic "
-        "subscription, on OASIS scans), which also delimited the thalamus, putamen and pallidum. "
+        "subscription, on OASIS scans). Deep structures were segmented by registering a symmetric version "
+        "of that atlas to the scan by local correlation, and then classifying partial volumes with the "
+        "atlas as the prior and intensities fitted to each structure. White-matter hypointensities were "
+        "counted as white matter. "
         "Intracranial volume was measured from the skull or, in "
         "skull-stripped scans, from the affine's scale."
     ),

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainprep.native.template import template
+from brainprep.native.deep.atlas import surrounding_atlas
 from brainprep.native.volume import sample
 from featurestore.neuromorphometrics import FIRST_CORTICAL_ID, REGIONS
 
@@ -13,14 +13,18 @@ BORDER_MM = 3.0
 
 
 def atlas_ids_at(points: Tensor) -> Tensor:
-    return sample(template("atlas"), points, nearest=True).to(torch.uint8)
+    """With the nuclei and ventricles left out: the VBM warp does not draw those."""
+    return sample(surrounding_atlas(), points, nearest=True).to(torch.uint8)
 
 
 def regional_sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
-    """For each tissue, its sum in each of OpenBHB's regions, given each voxel's id and template position."""
-    cortical = ids >= FIRST_CORTICAL_ID
-    sums = _sums(fractions[:, ~cortical], ids[~cortical], points[~cortical])
-    fractions, ids, points = fractions[:, cortical], ids[cortical], points[cortical]
+    """For each tissue, its sum in each of OpenBHB's regions, given each voxel's template position.
+
+    `ids` has a row for each tissue.
+    """
+    cortical = (ids >= FIRST_CORTICAL_ID).all(0)
+    sums = _sums(fractions[:, ~cortical], ids[:, ~cortical], points[~cortical])
+    fractions, ids, points = fractions[:, cortical], ids[0, cortical], points[cortical]
     offsets = BORDER_MM * torch.cat([torch.eye(3), -torch.eye(3)])
     for offset in offsets:
         near = atlas_ids_at(points + offset)
@@ -32,6 +36,6 @@ def regional_sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
 
 def _sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
     """By tissue, id, and whether left of the template's midline."""
-    index = ids.long() * 2 + (points[:, 0] < 0)
-    sums = torch.stack([torch.bincount(index, tissue.double(), 512) for tissue in fractions])
+    indices = (ids.long() * 2 + (points[:, 0] < 0)).expand_as(fractions)
+    sums = torch.zeros(len(fractions), 512, dtype=torch.float64).scatter_add_(1, indices, fractions.double())
     return sums.view(len(fractions), 256, 2).cpu().numpy()

@@ -1,6 +1,8 @@
 """The cached template, as volumes."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import ParamSpec, TypeVar, cast
 
 import torch
 
@@ -10,9 +12,24 @@ from featurestore.grids import QUASIRAW_GRID, VBM_GRID
 from featurestore.neuromorphometrics import atlas_ids
 
 _GRIDS = {grid.shape: grid for grid in (QUASIRAW_GRID, VBM_GRID)}
+_CLEARERS: list[Callable[[], None]] = []
+Arguments, Value = ParamSpec("Arguments"), TypeVar("Value")
 
 
-@cache
+def template_cache(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Keep what is made from the template alone, until `forget_templates`. Callers must not change it."""
+    cached = cache(function)
+    _CLEARERS.append(cached.cache_clear)
+    return cast(Callable[Arguments, Value], cached)
+
+
+def forget_templates() -> None:
+    """For a change of device."""
+    for clear in _CLEARERS:
+        clear()
+
+
+@template_cache
 def template(name: str) -> Volume:
     """`t1`, `mask` or `atlas` at 1 mm; `gm`, `wm` or `atlas_vbm` at 1.5 mm."""
     array = template_array(name)

@@ -25,6 +25,7 @@ WM_SIGMA_MM, GM_SIGMA_MM, NUCLEI_SIGMA_MM = 6.0, 8.0, 4.0  # over which each pur
 FLATTEST = 0.5  # the share of voxels, by slope, that count as pure
 BRIGHTEST_NUCLEUS = 0.7  # of the way from cortex to WM
 LEVEL_ITERATIONS = 6
+BRIGHT_WM = 3.3  # on the scale: anything brighter is fat or blood
 WM_WINDOW = (2.65, 3.7)  # on the scale: what may count as pure WM
 # A fixed amount, about 0.3 ml. Any share of small ventricles is mostly their walls, which would brighten CSF
 # and so cost the young their grey matter.
@@ -43,9 +44,17 @@ class Levels(NamedTuple):
 
 class Tissues(NamedTuple):
     fractions: Tensor  # GM and WM, (2, X, Y, Z); the rest of a voxel in the mask is CSF
-    scale: (
-        Tensor  # 0 outside the mask; dura and vessels are lowered to the gap that parts them from the brain
-    )
+    # 0 outside the mask; dura and vessels are lowered to the gap that parts them from the brain
+    scale: Tensor
+    plain_scale: Tensor  # with neither that correction nor the one for bright nuclei
+
+    def with_wm_in(self, lesions: Tensor) -> "Tissues":
+        gm, wm = self.fractions
+        return Tissues(
+            torch.stack([gm.masked_fill(lesions, 0), wm.masked_fill(lesions, 1)]),
+            self.scale.masked_fill(lesions, 3),
+            self.plain_scale.masked_fill(lesions, 3),
+        )
 
 
 def global_levels(values: Tensor) -> Levels:
@@ -78,19 +87,19 @@ def segment(image: Volume, mask: Tensor, priors: Priors, start: Levels) -> Tissu
     pure = mask / (slope / max(quantile(slope[mask], FLATTEST), 1e-12)).clamp_(max=1e4).add_(1).square_()
     white, grey, csf = _local_levels(image, pure * (1 - priors.nuclei), priors, start)
     even = image.like(image.data / white)
-    scale = tissue_scale(even.data, Levels(csf, grey, torch.ones(())))
+    plain = tissue_scale(even.data, Levels(csf, grey, torch.ones(())))
 
-    in_nuclei = pure * (priors.nuclei > 0.9) * (scale > 1.7)
+    in_nuclei = pure * (priors.nuclei > 0.9) * (plain > 1.7)
     nucleus = resample_aligned(_local_mean(even, in_nuclei, NUCLEI_SIGMA_MM), image.grid).data
     raised = ((nucleus - grey) / (1 - grey)).clamp_(0, BRIGHTEST_NUCLEUS) * priors.nuclei
-    scale = torch.where(scale > 2, ((scale - 2 - raised) / (1 - raised)).clamp_(min=0) + 2, scale) * mask
+    scale = torch.where(plain > 2, ((plain - 2 - raised) / (1 - raised)).clamp_(min=0) + 2, plain) * mask
     scale = _without_dura(scale, priors)
 
     gm, wm = fractions(scale)
     # Where no grey matter can be, mid-grey is WM mixed with CSF or, far from any CSF, dark WM.
     false_gm = gm * priors.no_gm
     wm_share = torch.where(dilate(scale < 1.5, 2), (grey - csf) / (1 - csf), 1)
-    return Tissues(torch.stack([gm - false_gm, wm + false_gm * wm_share]), scale)
+    return Tissues(torch.stack([gm - false_gm, wm + false_gm * wm_share]), scale, plain)
 
 
 def _local_levels(

@@ -1,4 +1,4 @@
-"""The VBM stream: tissues, a diffeomorphic warp, modulated grey matter and regional volumes."""
+"""The VBM stream: tissues, structures, a diffeomorphic warp, modulated grey matter and regional volumes."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,13 @@ from torch import Tensor
 
 from brainprep.native import tissues
 from brainprep.native.anatomy import with_anatomy
+from brainprep.native.deep.classes import classify, place_priors
+from brainprep.native.deep.registration import ELASTIC, FLUID, register_atlas
 from brainprep.native.denoise import denoise
+from brainprep.native.lesions import find_lesions
 from brainprep.native.priors import Priors, template_guide
-from brainprep.native.regions import atlas_ids_at, regional_sums
+from brainprep.native.structures import join_structures
+from brainprep.native.visibility import Visibility, judge_structures
 from brainprep.native.volume import (
     Volume,
     bounding_box,
@@ -27,56 +31,83 @@ from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
 
 FIRST_WARP = (Level(6.0, 6.0, 30, 7.0, 3.5), Level(3.0, 4.5, 15, 5.0, 2.6))  # only places the priors
-FINAL_WARP = (Level(3.0, 3.0, 25, 3.0, 4.3), Level(1.5, 3.0, 10, 3.0, 4.2))
+FINAL_WARP = (Level(3.0, 3.0, 20, 3.0, 4.3), Level(2.0, 3.0, 8, 3.0, 4.2))
 KEPT_SPACING_MM = (0.85, 1.15)  # other voxel sizes are resampled to 1 mm
 ANTIALIAS_MM = 0.6  # before 1 mm maps are read at 1.5 mm
 MASS_TOLERANCE = 0.01
 
 
 class Vbm(NamedTuple):
-    """The first three lie on the working grid: the scan's axes, cropped, with voxels of about 1 mm."""
+    """The first four lie on the working grid: the scan's axes, cropped, with voxels of about 1 mm."""
 
     fractions: Volume  # GM, WM, CSF
-    scale: Volume  # see `tissues`
+    scale: Volume  # see `tissues`; lesions are filled with WM
     atlas: Volume  # Neuromorphometrics ids
+    labels: Volume  # FreeSurfer's ids of the structures that the image shows
     warp: Volume
     modulated: Volume  # GM on the VBM grid
     regions_ml: np.ndarray  # in the order of the `vbm_roi` feature
+    structures_ml: np.ndarray  # in the order of `structures`; here and above, NaN if the image hides it
+    visibility: Visibility
     jacobian: Tensor  # of the warp alone, on the VBM grid
 
 
 def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> Vbm:
     """Continue from the quasi-raw stream's bias-corrected head, mask and affine."""
     image, mask = _working_image(corrected, brain_mask)
-    maps, faint, stiffness = template_guide()
-    target = maps.like(maps.data[:2])
+    guide = template_guide()
     to_scan = np.linalg.inv(to_template)
     aligned_points = transform(to_template, voxel_points(mask))
 
     def aligned(fractions: Tensor) -> Volume:
-        return resample(image.like(fractions).smooth(ANTIALIAS_MM), target.grid, to_scan)
+        return resample(image.like(fractions).smooth(ANTIALIAS_MM), guide.target.grid, to_scan)
 
-    def in_template(warp: Volume) -> Tensor:
-        return aligned_points + sample(invert(warp), aligned_points, extend=True).T
+    def in_template(inverse: Volume) -> Tensor:
+        return aligned_points + sample(inverse, aligned_points, extend=True).T
 
     levels = tissues.global_levels(image.data[mask.data])
     guess = tissues.fractions(tissues.tissue_scale(image.data, levels)) * mask.data
     # The guess takes bright nuclei for WM. Were they to pull, the warp would shrink their priors away.
-    warp = register(aligned(guess), target, no_warp(target.grid), FIRST_WARP, weight=~faint)
-    priors = Priors(*_filled(mask.data, sample(maps, in_template(warp))))
+    symmetric_target = guide.priors.like(guide.priors.data[:2])
+    warp = register(
+        aligned(guess), symmetric_target, no_warp(guide.target.grid), FIRST_WARP, weight=1 - guide.faint
+    )
+    inverse = invert(warp)
+    priors = Priors(*_filled(mask.data, sample(guide.priors, in_template(inverse))))
     found = tissues.segment(image, mask.data, priors, levels)
-    warp = register(aligned(found.fractions), target, warp, FINAL_WARP, stiffness=stiffness)
+
+    # Lesions are filled before the fluid warp, which would stretch the caudate or a ventricle over them.
+    field = register_atlas(image.like(found.plain_scale), mask.data, to_scan, inverse, ELASTIC)
+    lesions = find_lesions(found.plain_scale, priors, place_priors(mask.data, aligned_points, field))
+    found = found.with_wm_in(lesions)
+    field = register_atlas(image.like(found.plain_scale), mask.data, to_scan, field, FLUID)
+    deep = place_priors(mask.data, aligned_points, field)
+    shares = classify(found.plain_scale, deep)
+
+    warp = register(aligned(found.fractions), guide.target, warp, FINAL_WARP, stiffness=guide.stiffness)
     warp = unfold(warp, VBM_GRID)
 
-    points = in_template(warp)
+    points = in_template(invert(warp))
     gm, wm = with_anatomy(found.fractions, mask.data, points)
-    csf = 1 - gm - wm
-    fractions = image.like(_filled(mask.data, torch.stack([gm, wm, csf])))
-    ids = atlas_ids_at(points)
-    regions_ml = regional_sums(torch.stack([gm, csf]), ids, points) * image.grid.voxel_ml
+    anatomy = join_structures(
+        torch.stack([gm, wm, 1 - gm - wm]), points, deep, shares, deep.where[mask.data], lesions[mask.data]
+    )
+    visibility = judge_structures(found.plain_scale[mask.data], anatomy.labels)
+    anatomy = anatomy.without(visibility.hidden)
+    fractions = image.like(_filled(mask.data, anatomy.fractions))
     modulated, determinant = _modulate(image.like(fractions.data[0]), warp, to_scan)
-    atlas = image.like(_filled(mask.data, ids))
-    return Vbm(fractions, image.like(found.scale), atlas, warp, modulated, regions_ml, determinant)
+    return Vbm(
+        fractions=fractions,
+        scale=image.like(found.scale),
+        atlas=image.like(_filled(mask.data, anatomy.atlas_ids)),
+        labels=image.like(_filled(mask.data, anatomy.labels)),
+        warp=warp,
+        modulated=modulated,
+        regions_ml=anatomy.regions * image.grid.voxel_ml,
+        structures_ml=anatomy.structures * image.grid.voxel_ml,
+        visibility=visibility,
+        jacobian=determinant,
+    )
 
 
 def _working_image(corrected: Volume, mask: Volume) -> tuple[Volume, Volume]:

@@ -39,6 +39,26 @@ class Level(NamedTuple):
     field_sigma_mm: float  # smoothing of the whole field after each step (elastic)
 
 
+class Pullback:
+    """Reads images through a field of displacements that lies on a coarser grid with the same axes."""
+
+    def __init__(self, image: Grid, field: Grid) -> None:
+        self.up = interpolation(field, image)  # for `along_axes`, as is `down`
+        self.down = [matrix.T / matrix.sum(0)[:, None].clamp(min=1e-6) for matrix in self.up]
+        self._image_unit, self._field_unit = to_unit(image), to_unit(field)
+        self._image_points = grid_points(image, self._image_unit)
+        self._field_points = grid_points(field, self._field_unit)
+
+    def warped(self, image: Tensor, field: Tensor) -> Tensor:
+        shift = along_axes(_times(self._image_unit, field), self.up)
+        return sample_unit(image, self._image_points + shift.movedim(0, -1), extend=True)
+
+    def composed(self, field: Tensor, step: Tensor) -> Tensor:
+        """The displacements of `step` followed by `field`."""
+        points = self._field_points + _times(self._field_unit, step).movedim(0, -1)
+        return step + sample_unit(field, points, extend=True)
+
+
 def no_warp(grid: Grid) -> Volume:
     coarse = respace(grid, 12.0)
     return Volume(torch.zeros(3, *coarse.shape), coarse.affine)
@@ -73,25 +93,21 @@ def register(
 def _run_level(
     moving: Volume, fixed: Volume, warp: Volume, level: Level, trust: Tensor | float, elastic: Tensor | float
 ) -> Volume:
-    up = interpolation(warp.grid, fixed.grid)
-    down = [matrix.T / matrix.sum(0)[:, None].clamp(min=1e-6) for matrix in up]
-    image_unit, field_unit = to_unit(fixed.grid), to_unit(warp.grid)
-    image_points, field_points = grid_points(fixed.grid, image_unit), grid_points(warp.grid, field_unit)
+    pullback = Pullback(fixed.grid, warp.grid)
     to_world = np.linalg.inv(fixed.affine)[:3, :3].T
     fixed_slope = gradient(fixed.data)
     field, previous = warp.data, torch.zeros_like(warp.data)
     for _ in range(level.iterations):
-        shift = along_axes(_times(image_unit, field), up)
-        warped = sample_unit(moving.data, image_points + shift.movedim(0, -1), extend=True)
+        warped = pullback.warped(moving.data, field)
         slope = gradient(warped).add_(fixed_slope)  # twice the mean of the two images' slopes
         error = (fixed.data - warped) * trust
-        force = along_axes((slope * error).sum(1), down)
-        contrast = along_axes(slope.square_().sum((0, 1)), down)
+        force = along_axes((slope * error).sum(1), pullback.down)
+        contrast = along_axes(slope.square_().sum((0, 1)), pullback.down)
         pooled = gaussian(torch.cat([force, contrast[None]]), level.step_sigma_mm / level.field_mm)
         step = _times(to_world, pooled[:3]) / (pooled[3] / (2 * level.image_mm**2) + DAMPING)
         step = GAIN * step + MOMENTUM * previous
         previous = step = step / (step.square().sum(0) / (0.5 * level.field_mm) ** 2).clamp(min=1).sqrt()
-        field = step + sample_unit(field, field_points + _times(field_unit, step).movedim(0, -1), extend=True)
+        field = pullback.composed(field, step)
         field = torch.lerp(field, gaussian(field, level.field_sigma_mm / level.field_mm), elastic)
     return warp.like(field)
 

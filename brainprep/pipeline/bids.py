@@ -9,6 +9,7 @@ from typing import Any
 from brainprep.cohort.companions import read_json
 from featurestore.files import write_text
 from featurestore.neuromorphometrics import WHOLE_REGIONS
+from featurestore.structures import STRUCTURES
 
 # The validator does not match a folder's name with a slash after it.
 _NOT_BIDS = (
@@ -22,9 +23,14 @@ _SIDECARS: dict[str, tuple[str, dict[str, Any]]] = {
     "scale": ("desc-tissuescale_T1w", {"SkullStripped": True, "Description": "1 CSF, 2 GM, 3 WM"}),
     "tissues": ("desc-tissue_dseg", {"Description": "The tissue that fills most of each voxel"}),
     "atlas": ("seg-neuromorphometrics_dseg", {"Description": "The atlas, carried to the scan"}),
+    "structures": ("seg-structures_dseg", {"Description": "Deep structures, with FreeSurfer's ids"}),
     "vbm": ("desc-modulated_probseg", {"Description": "Grey matter times the Jacobian determinant"}),
 }
-_LABELS = {"tissues": {1: "GM", 2: "WM", 3: "CSF"}, "atlas": WHOLE_REGIONS}
+_LABELS = {
+    "tissues": {1: "GM", 2: "WM", 3: "CSF"},
+    "atlas": WHOLE_REGIONS,
+    "structures": dict(sorted((s.label, s.name) for s in STRUCTURES)),
+}
 
 
 def describe_dataset(root: Path, *, simulated: bool) -> None:

@@ -19,6 +19,7 @@ DERIVATIVES = {
     "quasiraw": f"space-{SPACE}_desc-quasiraw_T1w.nii.gz",
     "tissues": "desc-tissue_dseg.nii.gz",
     "atlas": "seg-neuromorphometrics_dseg.nii.gz",
+    "structures": "seg-structures_dseg.nii.gz",
     "scale": "desc-tissuescale_T1w.nii.gz",
     "warp": f"from-{SPACE}_to-T1w_mode-points_xfm.nii.gz",
     "vbm": f"space-{SPACE}_label-GM_desc-modulated_probseg.nii.gz",

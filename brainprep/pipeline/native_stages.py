@@ -43,6 +43,7 @@ def _stage(name: str) -> Stage:
         methods=lambda _recipe: METHODS[name],
         citations=CITATIONS[name],
         resources=_resources,
+        optional=frozenset({"structures"}),  # results of VBM recipes before version 3 lack it
         needs=tuple(takewhile(lambda earlier: earlier != name, STREAMS)),
         libraries=("torch", "numpy", "scipy", "numba", "nibabel"),
         coarsest_mm=_COARSEST_SURFACE_MM if name == "surface" else float("inf"),

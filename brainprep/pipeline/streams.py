@@ -13,7 +13,9 @@ class Stream(NamedTuple):
 
 STREAMS = {
     "quasiraw": Stream(("quasiraw",), ("mask", "corrected", "quasiraw")),
-    "vbm": Stream(("vbm", "vbm_roi"), ("tissues", "atlas", "scale", "warp", "vbm")),
+    "vbm": Stream(
+        ("vbm", "vbm_roi", "structures"), ("tissues", "atlas", "structures", "scale", "warp", "vbm")
+    ),
     "surface": Stream(
         ("xhemi", "desikan_roi", "destrieux_roi"),
         ("white_L", "white_R", "pial_L", "pial_R", "maps_L", "maps_R", "xhemi"),

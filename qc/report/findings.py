@@ -15,6 +15,7 @@ from featurestore.tabular import find_column
 from qc.config import QCConfig
 from qc.files import pictures_to_show, read_measures
 from qc.rules import METRICS, Metric, rules_of
+from qc.structures import CONTRASTS
 
 DIAGNOSIS_NAMES = ("diagnosis", "dx", "dx_group", "group")
 
@@ -31,6 +32,11 @@ PICTURES = {
     ),
     "tissues": ("Tissues", "Grey matter is orange, white matter is white, and fluid is blue."),
     "atlas": ("Regions", "The Neuromorphometrics atlas, carried to this head."),
+    "structures": (
+        "Structures",
+        "Hippocampus yellow, amygdala light blue, thalamus green, putamen pink, caudate blue, pallidum"
+        " orange, accumbens brown, ventricles red, white-matter hypointensities violet.",
+    ),
     "surfaces": ("Surfaces", "Yellow should follow the edge of white matter, and blue that of grey matter."),
     "registration": (
         "Registration",
@@ -56,7 +62,12 @@ class Findings:
                 [scans["qc_pass"], scans["status"] == "failed"], ["passed", "failed"], "excluded"
             ),
         )
-        self.metrics = store.qc.select_dtypes("number").astype(float).dropna(axis=1, how="all")
+        metrics = store.qc.select_dtypes("number").astype(float).dropna(axis=1, how="all")
+        self.metrics = metrics.drop(columns=list(CONTRASTS.values()), errors="ignore")
+        self.contrasts = metrics.reindex(columns=list(CONTRASTS.values()))
+        self.structures_ml = (
+            store.table("structures", tiv="raw") if "structures" in store.features else scans[[]]
+        )
         self.about = {name: METRICS.get(name, Metric(name, "Given by the engine.")) for name in self.metrics}
         self.decisions = store.decisions.reindex(
             columns=["scan_id", "stream", "status", "passed", "rule", "automatic", "rating", "note", "reason"]

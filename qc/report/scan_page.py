@@ -1,13 +1,16 @@
 """The content of one scan's page."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from featurestore.structures import STRUCTURES
 from qc.paths import without_folders
 from qc.report.findings import PICTURES, Findings, plain
+from qc.structures import CONTRASTS
 
 LOG_BYTES = 8000  # The end of a log, where the error is.
 _FACTS = {"participant_id": "Participant", "session": "Session", "age": "Age", "sex": "Sex", "site": "Site"}
@@ -25,6 +28,7 @@ class ScanRecord:
 
 def scan_contents(findings: Findings, records: Mapping[str, ScanRecord]) -> Iterator[dict[str, Any]]:
     metrics = plain(findings.metrics).to_dict("index")
+    volumes, contrasts = (plain(t).to_dict("index") for t in (findings.structures_ml, findings.contrasts))
     for scan_id, scan in plain(findings.scans).to_dict("index").items():
         record = records.get(scan_id, ScanRecord())
         decisions = findings.decisions_of[scan_id]
@@ -38,6 +42,7 @@ def scan_contents(findings: Findings, records: Mapping[str, ScanRecord]) -> Iter
             "decisions": decisions,
             "pictures": [PICTURES[name] for name in findings.pictures.get(scan_id, [])],
             "metrics": list(_metric_rows(metrics[scan_id], findings)),
+            "structures": _structure_rows(volumes[scan_id], contrasts[scan_id]),
             "notes": [without_folders(note) for note in dict.fromkeys(record.notes)],
             "provenance": list(flattened(record.provenance)),
             "logs": {name: _tail(path) for name, path in logs.items() if name not in fine and path.exists()},
@@ -54,6 +59,19 @@ def _metric_rows(values: Mapping[str, float | None], findings: Findings) -> Iter
                 "demand": " and ".join(rule.demand for rule in rules),
                 "broken": any(rule.margin(values) <= 0 for rule in rules),
             }
+
+
+def _structure_rows(
+    volumes_ml: Mapping[str, float | None], contrasts: Mapping[str, float | None]
+) -> list[dict[str, Any]]:
+    """A row for each kind of structure, with its one or two sides. There are none if no volume is known."""
+    if all(ml is None for ml in volumes_ml.values()):
+        return []
+    sides = defaultdict(list)
+    for structure in STRUCTURES:
+        contrast = contrasts.get(CONTRASTS.get(structure.name, ""))
+        sides[structure.kind].append({"ml": volumes_ml.get(structure.name), "contrast": contrast})
+    return [{"name": kind.replace("_", " "), "sides": values} for kind, values in sides.items()]
 
 
 def flattened(tree: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, str]]:

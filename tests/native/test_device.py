@@ -13,7 +13,7 @@ from benchmarks.overlap import median_difference
 from brainprep.native import extraction, filters, jobs
 from brainprep.native.device import computing_on
 from brainprep.native.surface import stream
-from brainprep.native.template import template
+from brainprep.native.template import forget_templates
 from brainprep.pipeline.layout import DERIVATIVES
 from brainprep.simulate.head import Person, Scanner, simulate_head
 from featurestore.errors import UsageError
@@ -49,12 +49,12 @@ def stand_in(monkeypatch):
     network = extraction._network  # TorchScript drops the subclass
     monkeypatch.setattr(extraction, "_network", lambda *args: network(*args).as_subclass(Remote))
     monkeypatch.setattr(stream, "same_device", lambda _tensor: RemoteByDefault())
-    template.cache_clear()
+    forget_templates()
     try:
         with RemoteByDefault():
             yield
     finally:
-        template.cache_clear()
+        forget_templates()
         filters._gaussian_matrix.cache_clear()
 
 

@@ -4,7 +4,7 @@ import torch
 
 from brainprep.native.anatomy import with_anatomy
 from brainprep.native.regions import atlas_ids_at, regional_sums
-from brainprep.native.template import among, template
+from brainprep.native.template import template
 from brainprep.native.volume import voxel_points
 from featurestore.neuromorphometrics import FIRST_CORTICAL_ID, REGIONS
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("templates")
 def test_borders_share_tissue_without_losing_it_or_crossing_the_midline():
     atlas = template("atlas")
     points = voxel_points(atlas.like((atlas.data >= FIRST_CORTICAL_ID) & (atlas.data % 2 == 1)))
-    sums = regional_sums(torch.ones(1, len(points)), atlas_ids_at(points), points)
+    sums = regional_sums(torch.ones(1, len(points)), atlas_ids_at(points)[None], points)
     left_cortex = np.array([region.left and region.atlas_id >= FIRST_CORTICAL_ID for region in REGIONS])
     assert sums[left_cortex].sum() == pytest.approx(len(points))
     assert not sums[~left_cortex].any()
@@ -25,12 +25,3 @@ def test_grey_far_from_white_matter_stays_only_where_the_template_has_it():
     outside_and_amygdala = torch.tensor([[0.0, -100, 60], [23, -4, -19]])
     gm, _ = with_anatomy(grey, grey[0].bool(), outside_and_amygdala)
     assert gm.tolist() == pytest.approx([0, 1])
-
-
-def test_the_pallidum_is_grey_however_bright():
-    atlas = template("atlas")
-    points = voxel_points(atlas.like(among(atlas.data, "Pal")))
-    white = torch.stack([torch.zeros(1, 1, len(points)), torch.ones(1, 1, len(points))])
-    gm, wm = with_anatomy(white, white[1].bool(), points)
-    assert gm.mean() > 0.99
-    assert torch.allclose(gm + wm, torch.ones(()))

@@ -58,7 +58,7 @@ def test_a_corrupt_file_is_a_row_and_the_others_reach_the_store(output):
     shapes = {name: store.array(name).shape[1:] for name in store.features}
     assert shapes == {
         "quasiraw": (1, 182, 218, 182), "vbm": (1, 121, 145, 121), "vbm_roi": (1, 284),
-        "desikan_roi": (7, 68), "destrieux_roi": (7, 148), "xhemi": (8, 163842),
+        "desikan_roi": (7, 68), "destrieux_roi": (7, 148), "xhemi": (8, 163842), "structures": (1, 28),
     }  # fmt: skip
     assert store.table("desikan_roi").isna().mean(axis=1).tolist() == [0, 1]
     assert store.array("vbm")[0].sum() * 1.5**3 / 1000 == pytest.approx(store.scans["gmv"].iloc[0], rel=0.01)
@@ -70,8 +70,8 @@ def test_too_few_labels_skip_training_and_a_second_run_does_nothing(output):
     assert "Nothing to be done" in snakemake(output.parent)
 
 
-def test_a_scan_leaves_at_most_25_files(output):
-    assert len([path for path in output.rglob("*aomic*") if path.is_file()]) + len(QC_FILES) <= 25
+def test_a_scan_leaves_at_most_26_files(output):
+    assert len([path for path in output.rglob("*aomic*") if path.is_file()]) + len(QC_FILES) <= 26
 
 
 def test_the_derivatives_are_valid_bids(output):
@@ -87,6 +87,16 @@ def test_tissues_agree_with_freesurfer(output):
     gm, wm = overlap.freesurfer_dice(labels(output, "aomic", "tissues"), aseg)
     assert gm > 0.90 and wm > 0.94
     assert overlap.dice(labels(output, "aomic", "atlas") == 48, aseg == 17) > 0.7  # the left hippocampus
+
+
+def test_there_is_one_hippocampus(output):
+    store = Store(output).select(ids=["sub-aomic"])
+    ml = store.table("structures", tiv="raw")["left_hippocampus"].item()
+    assert store.table("vbm_roi", tiv="raw")["lHip_GM_Vol"].item() == pytest.approx(ml)
+    drawn = labels(output, "aomic", "structures") == 17
+    assert np.array_equal(drawn, labels(output, "aomic", "atlas") == 48)
+    assert drawn.sum() / 1000 == pytest.approx(ml, rel=0.05)
+    assert (labels(output, "aomic", "tissues")[drawn] == 1).mean() > 0.97
 
 
 def test_surfaces_agree_with_freesurfer(output):

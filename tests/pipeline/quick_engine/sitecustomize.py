@@ -44,7 +44,8 @@ def _job(stream):
                 nib.Nifti1Image(data, grid.affine if grid else scan.affine).to_filename(partial)
         if stream == "quasiraw":
             return Result(to_template=np.eye(4).tolist(), notes=scan.repairs)
-        return Result(tables={"vbm_roi": [level] * 284}, columns={"tiv": 1500.0, "gmv": 650.0, "wmv": 500.0})
+        tables = {"vbm_roi": [level] * 284, "structures": [level] * 28}
+        return Result(tables=tables, columns={"tiv": 1500.0, "gmv": 650.0, "wmv": 500.0})
 
     return job
 
