@@ -16,7 +16,7 @@ from qc.files import MEASURES
 
 Records = dict[str, dict[str, Record]]  # by scan, then by stream
 
-_MEASURED = ("tiv", "etiv", "gmv", "wmv", "csfv", "tiv_method", "stripped")
+_MEASURED = ("tiv", "etiv", "gmv", "wmv", "csfv", "tiv_method", "stripped", "missing_structures")
 _JUDGED = (
     *("person", "best_run", "duplicate_of", "same_person_as", "reason", "qc_pass"),
     *(f"qc_pass_{stream}" for stream in STREAMS),
