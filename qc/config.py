@@ -42,6 +42,7 @@ class QCConfig(BaseModel):
     max_clipped_fraction: float | None = 0.02
     max_wrapped_fraction: float | None = 0.001
     max_residual_bias: float | None = 1.55
+    max_mean_bias: float | None = 1.85
     max_bright_veins_ml: float | None = 0.2
 
     # The engines' limits on voxel size, for scans whose voxels are finer than their slices were.

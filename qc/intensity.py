@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from qc.images import Volume
+from qc.images import Volume, transform
 
 CEILING_QUANTILE, CEILING_TOLERANCE = 0.999, 0.005
 WRAP_JUMP = 0.8  # Of the image's highest value. From WM to CSF in one voxel is 0.6 at most.
@@ -36,23 +36,38 @@ def range_faults(raw: Volume, brain: Volume) -> dict[str, float]:
     }
 
 
-def residual_bias(quasiraw: Volume, template: Volume) -> float:
-    """The 95th over the 5th percentile, among 30 mm blocks, of WM's intensity relative to the template's.
+def bias(
+    raw: Volume | None, to_template: np.ndarray | None, quasiraw: Volume, template: Volume
+) -> dict[str, float]:
+    """How uneven WM is after correction; and the geometric mean of that and of how uneven it was before.
 
-    A block's 80th percentile is taken, which lesions and wide ventricles hardly move. NaN if none has WM.
+    The second catches what the first alone cannot: some sound brains are as uneven as one whose strong
+    field was half removed. A strong field that was removed well passes both.
     """
-    coarse = quasiraw.lattice(2)
-    scan, expected = coarse.data, template.lattice(2).data
-    white = expected > np.quantile(expected[expected > 0], TEMPLATE_WHITE_QUANTILE)
-    white = ndimage.binary_erosion(white) & (scan > 0)
-    blocks = (np.argwhere(white) * coarse.grid.spacing_mm // BIAS_BLOCK_MM).astype(int) @ [10_000, 100, 1]
+    expected, corrected = template.lattice(2), quasiraw.lattice(2).data
+    white = expected.data > np.quantile(expected.data[expected.data > 0], TEMPLATE_WHITE_QUANTILE)
+    white = ndimage.binary_erosion(white) & (corrected > 0)
+    blocks = (np.argwhere(white) * expected.grid.spacing_mm // BIAS_BLOCK_MM).astype(int) @ [10_000, 100, 1]
     numbers, sizes = np.unique(blocks, return_counts=True)
-    ours, theirs = scan[white], expected[white]
-    ratios = [
-        np.quantile(ours[blocks == number], 0.8) / np.quantile(theirs[blocks == number], 0.8)
-        for number in numbers[sizes * coarse.grid.voxel_ml > MIN_BLOCK_WHITE_ML]
-    ]
-    return float(np.quantile(ratios, 0.95) / np.quantile(ratios, 0.05)) if ratios else np.nan
+    large = [blocks == number for number in numbers[sizes * expected.grid.voxel_ml > MIN_BLOCK_WHITE_ML]]
+    if not large:
+        return {}
+    metrics = {"residual_bias": _unevenness(corrected[white], expected.data[white], large)}
+    if raw and to_template is not None:
+        uncorrected = raw.at(transform(np.linalg.inv(to_template), expected.points(white)))
+        before = _unevenness(uncorrected, expected.data[white], large)
+        metrics["mean_bias"] = float(np.sqrt(before * metrics["residual_bias"]))
+    return metrics
+
+
+def _unevenness(scan: np.ndarray, template: np.ndarray, blocks: list[np.ndarray]) -> float:
+    """The 95th over the 5th percentile, among the blocks, of the scan's intensity relative to the template's.
+
+    A block's 80th percentile is taken, which lesions and wide ventricles hardly move.
+    """
+    ratios = [np.quantile(scan[block], 0.8) / np.quantile(template[block], 0.8) for block in blocks]
+    low, high = np.quantile(ratios, [0.05, 0.95])
+    return float(high / low) if low > 0 else np.nan
 
 
 def bright_veins_ml(quasiraw: Volume) -> float:

@@ -102,7 +102,7 @@ def _metrics(scan: ScanVolumes, to_template: np.ndarray | None) -> dict[str, flo
             metrics["air_signal"] = artefacts.air_signal(scan.raw, to_template, scan.quasiraw_template)
     if scan.quasiraw and scan.quasiraw_template:
         metrics |= alignment.quasiraw_agreement(scan.quasiraw, scan.quasiraw_template)
-        metrics["residual_bias"] = intensity.residual_bias(scan.quasiraw, scan.quasiraw_template)
+        metrics |= intensity.bias(scan.raw, to_template, scan.quasiraw, scan.quasiraw_template)
         metrics["bright_veins_ml"] = intensity.bright_veins_ml(scan.quasiraw)
     if scan.vbm and scan.vbm_template:
         metrics |= alignment.vbm_agreement(scan.vbm, scan.vbm_template)

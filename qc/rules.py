@@ -70,6 +70,18 @@ METRICS = {
         "The input is already in a template's space, so its volumes are not the person's",
         is_flag=True,
     ),
+    "interpolated_from_mm": Metric(
+        "Resolution before interpolation",
+        "The root mean square of the real resolution, in mm, where that is coarser than the voxels.",
+        "The scan was interpolated from thick slices",
+        _VBM + _SURFACE,
+    ),
+    "original_slice_mm": Metric(
+        "Slice thickness before interpolation",
+        "The coarsest real resolution, in mm, among the axes that were interpolated.",
+        "The scan was interpolated from thick slices",
+        _SURFACE,
+    ),
     "cut_area_cm2": Metric(
         "Cut area",
         "The area of brain, in cm², that lies on one face of the field of view.",
@@ -78,6 +90,11 @@ METRICS = {
     "residual_bias": Metric(
         "Remaining bias",
         "After bias correction, how many times brighter white matter is in some parts than in others.",
+        "The bias field is too strong to correct",
+    ),
+    "mean_bias": Metric(
+        "Bias before and after correction",
+        "The geometric mean of the remaining bias and of the same measure in the uncorrected scan.",
         "The bias field is too strong to correct",
     ),
     "ghosting": Metric(
@@ -109,18 +126,6 @@ METRICS = {
         "Bright veins",
         "The volume, in ml, of deep veins and choroid plexus that are far brighter than white matter.",
         "The veins are bright, as after gadolinium",
-    ),
-    "interpolated_from_mm": Metric(
-        "Resolution before interpolation",
-        "The root mean square of the real resolution, in mm, where that is coarser than the voxels.",
-        "The scan was interpolated from thick slices",
-        _VBM + _SURFACE,
-    ),
-    "original_slice_mm": Metric(
-        "Slice thickness before interpolation",
-        "The coarsest real resolution, in mm, among the axes that were interpolated.",
-        "The scan was interpolated from thick slices",
-        _SURFACE,
     ),
     "ncr": Metric(
         "Noise (NCR)",
