@@ -15,6 +15,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from brainprep.cohort.options import InputOptions
 from brainprep.containers import IMAGES, Tools
 from brainprep.learn.declared import resolved
 from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment, Listed
@@ -76,6 +77,10 @@ class Config(BaseModel):
     output: Location
     participants: Location | None = None
     participant_label: Annotated[list[str], Listed] = []
+    layout: str | None = Field(None, description="Who is who in INPUT: {site}/{participant}/{session}/*.")
+    keep_columns: Annotated[list[str], Listed] = Field([], description="Kept though they identify people.")
+    pseudonyms: bool = Field(True, description="In place of DICOM patient ids and scan dates.")
+    change_ids: bool = Field(False, description="Confirms that the ids which OUTPUT holds may change.")
     engine: dict[str, str] = dict.fromkeys(STREAMS, NATIVE)
     streams: Annotated[tuple[str, ...], Listed, AfterValidator(_with_needed)] = tuple(STREAMS)
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(lambda name: str(name).lower())] = "cpu"
@@ -95,6 +100,10 @@ class Config(BaseModel):
     qc: QCConfig = QCConfig()
     show_faces: bool = Field(False, description="Reports show the whole head, and so identify people.")
     experiments: Annotated[list[Experiment], BeforeValidator(_experiments)] = list(DEFAULT_EXPERIMENTS)
+
+    @property
+    def input_options(self) -> InputOptions:
+        return InputOptions(self.layout, self.keep_columns, self.pseudonyms, self.change_ids)
 
     @property
     def tools(self) -> Tools:

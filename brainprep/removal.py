@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from brainprep.cohort.key import Key
 from brainprep.cohort.names import Scan
 from brainprep.importing.runs.update import forget_runs, rewrite_report
 from brainprep.learn.withdrawal import remove_people
@@ -55,6 +56,8 @@ def remove(output: Path, names: Sequence[str], *, gone: bool = False) -> Removal
             end_survivors(layout)
         history = History(layout, store)
         scans, withdrawn = _known_scans(history), Withdrawn.load(layout)
+        key = Key(layout.root)
+        names = [name if name in scans else key.participant_id(name) or name for name in names]
         chosen = {name: _scans_named(name, scans, withdrawn) for name in names}
         for name, found in chosen.items():
             withdrawn.add(name, _sources(found, history))
@@ -72,6 +75,8 @@ def remove(output: Path, names: Sequence[str], *, gone: bool = False) -> Removal
             removal.models = remove_people(layout.root, ids | former, people | former)
             _delete_files(layout, [scans[scan_id] for scan_id in ids], people)
             _delete_mentions(layout, ids | former, people)
+            key.forget(ids | former)
+            key.save()
         if history.store.text:
             removal.lookalikes = _delete_rows(store, ids, people)
             removal.arrays_remain = (store / PENDING).exists()
@@ -83,7 +88,8 @@ def readmit(output: Path, names: Sequence[str]) -> None:
     """Let later runs and imports take these participants or scans again."""
     layout, _ = _places(output)
     withdrawn = Withdrawn.load(layout)
-    for name in dict.fromkeys(names):
+    key = Key(layout.root)
+    for name in dict.fromkeys(key.participant_id(name) or name for name in names):
         if not withdrawn.has_id(name):
             raise UsageError(f"'{name}' is not kept out of {output}.", "Give the id as it was removed.")
         withdrawn.readmit(name)

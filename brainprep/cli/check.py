@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from brainprep.cli.input_options import KeepColumns, LayoutPattern, NoPseudonyms, split_commas
 from brainprep.pipeline.streams import STREAMS
 
 app = typer.Typer()
@@ -19,6 +20,10 @@ def check(
     participant_label: Annotated[
         list[str] | None, typer.Option(help="Only this participant; repeatable.")
     ] = None,
+    layout: LayoutPattern = None,
+    keep_columns: KeepColumns = None,
+    no_pseudonyms: NoPseudonyms = False,
+    output: Annotated[Path | None, typer.Option(help="An existing OUTPUT, whose ids the scans keep.")] = None,
     streams: Annotated[str, typer.Option(help="The streams to forecast.")] = ",".join(STREAMS),
     engine: Annotated[str | None, typer.Option(help="The engine to forecast, as for `run`.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every scan and every problem.")] = False,
@@ -27,6 +32,7 @@ def check(
     from brainprep.cohort import summary
     from brainprep.cohort.forecast import forecast
     from brainprep.cohort.load import load_cohort
+    from brainprep.cohort.options import InputOptions
     from brainprep.cohort.survey import survey
     from brainprep.config import parse_config
     from brainprep.pipeline.engines import stage_of
@@ -34,13 +40,19 @@ def check(
     config = parse_config({"input": input, "output": "", "streams": streams, "engine": engine})
     stages = {stream: stage_of(config.engine[stream], stream) for stream in config.streams}
     engines = " and ".join(dict.fromkeys(config.engine[stream] for stream in stages))
-    cohort = load_cohort(input, participants, participant_label or ())
+    options = InputOptions(layout, split_commas(keep_columns), not no_pseudonyms)
+    cohort = load_cohort(input, participants, split_commas(participant_label), options=options, output=output)
     headers, found = survey(cohort.scans)
     cost = forecast(headers, stages, found.append)
     problems = dict.fromkeys([*cohort.problems, *found])
     sections = [
         [f"{scan.scan_id}\t{scan.path}" for scan in cohort.scans if everything],
         list(summary.cohort_lines(cohort.table)),
+        list(
+            summary.reading_lines(
+                {scan.scan_id: cohort.key.identities[scan.scan_id] for scan in cohort.scans}
+            )
+        ),
         list(summary.problem_lines(problems, None) if everything else summary.problem_lines(problems)),
         [f"{len(headers):,} of {summary.counted(len(cohort.scans), 'scan')} can be processed."],
         [f"Forecast for {', '.join(stages)} with the {engines} engine, before training:", f"  {cost}"]

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from brainprep.cli.input_options import KeepColumns, LayoutPattern, NoPseudonyms, split_commas
+
 app = typer.Typer()
 
 
@@ -33,6 +35,13 @@ def run(
     participant_label: Annotated[
         list[str] | None, typer.Option(help="Only these participants; repeat it, or use commas.")
     ] = None,
+    layout: LayoutPattern = None,
+    keep_columns: KeepColumns = None,
+    no_pseudonyms: NoPseudonyms = False,
+    change_ids: Annotated[
+        bool,
+        typer.Option("--change-ids", help="Rename scans whose ids in OUTPUT come from an earlier reading."),
+    ] = False,
     config: Annotated[Path | None, typer.Option(help="A YAML file of settings; options win over it.")] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="All by default.")] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed scans again.")] = False,
@@ -61,11 +70,16 @@ def run(
         "device": device,
         "participants": participants,
         "participant_label": ",".join(participant_label or []),
+        "layout": layout,
+        "keep_columns": split_commas(keep_columns),
+        "change_ids": change_ids,
         "retry_failed": retry_failed,
         "change_recipe": change_recipe,
         "replace": replace,
     }
     settings = (read_settings(config) if config else {}) | {k: v for k, v in options.items() if v}
+    if no_pseudonyms:
+        settings["pseudonyms"] = False
     raise typer.Exit(launch(settings, arguments, cores=cores, slurm=slurm))
 
 

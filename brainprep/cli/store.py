@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from brainprep.cli.input_options import KeepColumns, LayoutPattern, NoPseudonyms, split_commas
 from featurestore.errors import BrainprepError, UsageError
 
 app = typer.Typer()
@@ -53,6 +54,9 @@ def import_(
     ],
     output: Output,
     participants: Annotated[Path | None, Option(help="A table of age, sex, site and the like.")] = None,
+    layout: LayoutPattern = None,
+    keep_columns: KeepColumns = None,
+    no_pseudonyms: NoPseudonyms = False,
     replace: Annotated[bool, Option("--replace", help="Overwrite values imported earlier.")] = False,
     verbose: Annotated[bool, Option("--verbose", help="List every problem and every scan.")] = False,
     config: Annotated[Path | None, _for_runs(help="A YAML file with QC thresholds, or the image.")] = None,
@@ -72,6 +76,7 @@ def import_(
     ] = True,
 ) -> None:
     """Make a feature store from results that were computed elsewhere."""
+    from brainprep.cohort.options import InputOptions
     from brainprep.cohort.problems import Problem
     from brainprep.cohort.summary import problem_lines
     from brainprep.importing.request import Request
@@ -84,6 +89,7 @@ def import_(
         replace=replace,
         report=problems.append,
         progress=_progress,
+        options=InputOptions(layout, split_commas(keep_columns), not no_pseudonyms),
         regions=regions,
         copy=copy,
         checksums=checksums,

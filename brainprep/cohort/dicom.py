@@ -1,83 +1,56 @@
-"""DICOM: pydicom finds the T1-weighted series, and dcm2niix converts one when its job runs."""
+"""The T1-weighted series among DICOM files, and whose they are."""
 
 import re
-import subprocess
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
-import dcm2niix
-import pydicom
-
-from brainprep.cohort import names
-from brainprep.cohort.names import Scan
+from brainprep.cohort import names, parts
+from brainprep.cohort.dates import from_compact
+from brainprep.cohort.identity import Found, Identity, grouped
 from brainprep.cohort.problems import Problem, Report
+from brainprep.cohort.sequences import names_other, names_t1
+from brainprep.cohort.series import attributes, by_series, joined, series_files
+from brainprep.cohort.tree import Hints, read_tree
 from featurestore.errors import ScanError, UsageError
 
-_T1 = re.compile(r"(?<![a-z])t1(?!\d)|3dt1|mp.?2?rage|spgr|bravo|tfe|tfl3d", re.IGNORECASE)
-_NOT_T1 = re.compile(r"scout|locali[sz]er|survey|inv[12]|t1.?map|t1.images|t2|setter", re.IGNORECASE)
-_ANONYMOUS = re.compile(r"anon[a-z]*|unknown|none|0*|x+", re.IGNORECASE)
-_INCOMPLETE = re.compile(r"missing images|interslice distance varies", re.IGNORECASE)
-# SeriesInstanceUID (0020,000E) and the tag after it, little-endian. In a reference to another
-# series, no study id or series number follows.
-_SERIES_UID = re.compile(rb"\x20\x00\x0e\x00....([0-9.]+)\x00?\x20\x00[\x10\x11]\x00", re.DOTALL)
-_HEAD_BYTES = 16_384
-_CONVERSION_TIMEOUT_S = 600
+# What anonymisers and scanners write where there is no id, with all but letters and digits taken out
+_PLACEHOLDER = re.compile(
+    r"|anon[a-z]*|unknown|none|null|na|n?o?(?:patient|subject|pat)?(?:id|name)?|removed|redacted|hidden|empty"
+    r"|deid[a-z]*|dummy|default|test|(?:not|un)(?:available|specified|known|set)|0+|9{4,}|x+|123456?7?8?9?",
+    re.IGNORECASE,
+)
+_NOT_STRUCTURAL = {
+    *("LOCALIZER", "MPR", "REFORMATTED", "PROJECTION IMAGE", "MIP", "SCREEN SAVE", "T1 MAP"),
+    *("P", "PHASE", "R", "REAL", "I", "IMAGINARY"),
+}
+_COMBINED_ECHOES = re.compile(r"[-_ ]*rms$", re.IGNORECASE)
+_KEPT_TAGS = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyDate", "StudyInstanceUID"),
+    *("SeriesInstanceUID", "SeriesNumber"),
+)
+_SORT_THEM = "Put each person's files under a folder called sub-LABEL."
 
 
-def _attributes(path: Path) -> dict[str, Any]:
-    """A file's attributes by keyword. Multi-frame files keep some in nested groups, which come second."""
-    try:
-        dataset = pydicom.dcmread(path, stop_before_pixels=True)
-        dataset.remove_private_tags()
-        nested = {element.keyword: element.value for element in dataset.iterall()}
-        return nested | {element.keyword: element.value for element in dataset}
-    except Exception as error:  # pydicom has no root error, and damage raises a dozen kinds
-        raise ScanError(f"The DICOM file is damaged: {error}.", "Export the series again.") from None
-
-
-def _series_uid(path: Path) -> str | None:
-    """None for a file that is not DICOM. A byte search spares most files a full parse."""
-    try:
-        if not path.is_file():
-            return None
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-        if head[128:132] != b"DICM" or path.name.upper() == "DICOMDIR":
-            return None
-        found = _SERIES_UID.findall(head)
-        return found[0].decode() if len(found) == 1 else _attributes(path).get("SeriesInstanceUID")
-    except (OSError, ScanError):
-        return None
-
-
-def _series(files: Iterable[Path]) -> dict[str | None, list[Path]]:
-    series: dict[str | None, list[Path]] = {}
-    for path in sorted(files):
-        series.setdefault(_series_uid(path), []).append(path)
-    return series
-
-
-def _series_in(folder: Path) -> list[list[Path]]:
-    return [files for uid, files in _series(folder.glob("[!.]*")).items() if uid]
-
-
-def series_files(path: Path) -> list[Path]:
-    """The files in the folder of `path` that belong to its series; none if it is not DICOM."""
-    return next((files for files in _series_in(path.parent) if path in files), [])
+class _Series(NamedTuple):
+    folders: tuple[str, ...]  # from INPUT
+    files: list[Path]
+    description: str
+    tags: dict[str, str]
 
 
 def only_series(folder: Path) -> Path:
-    """The first file of the one series, or else the one T1-weighted series, in a folder."""
-    firsts = [files[0] for files in _series_in(folder)]
-    chosen = firsts if len(firsts) == 1 else [path for path in firsts if _is_t1(_attributes(path))]
+    """The first file of the one series, or else the one T1-weighted series, in a folder or below it."""
+    found = by_series(folder.glob("[!.]*"))
+    found = found if found.keys() - {None} else by_series(folder.rglob("[!.]*"))
+    firsts = [files[0] for uid, files in found.items() if uid]
+    chosen = firsts if len(firsts) == 1 else [path for path in firsts if _is_t1(attributes(path))]
     if len(chosen) != 1:
         raise UsageError(
             f"{folder} holds {len(chosen)} T1-weighted DICOM series.", "List one file of the series you want."
         )
-    return chosen[0]
+    return series_files(chosen[0])[0]
 
 
 def _description(tags: dict[str, Any]) -> str:
@@ -85,63 +58,238 @@ def _description(tags: dict[str, Any]) -> str:
 
 
 def _is_t1(tags: dict[str, Any]) -> bool:
+    """Where the description names no contrast, the protocol or the pulse sequence may."""
     kinds, description = set(tags.get("ImageType") or ()), _description(tags)
-    return (
-        tags.get("Modality") == "MR"
-        and ("UNI" in kinds or kinds.isdisjoint({"LOCALIZER", "MPR", "P", "PHASE", "PROJECTION IMAGE"}))
-        and bool(_T1.search(description))
-        and not _NOT_T1.search(description)
-    )
+    if tags.get("Modality") != "MR" or ("UNI" not in kinds and kinds & _NOT_STRUCTURAL):
+        return False
+    others = [str(tags.get(key) or "") for key in ("ProtocolName", "SequenceName", "PulseSequenceName")]
+    is_original = "ORIGINAL" in kinds and not any(map(names_other, [description, *others]))
+    return names_t1(description) or (is_original and any(map(names_t1, others)))
 
 
-def dicom_scans(folders: Iterable[tuple[Sequence[str], list[Path]]], report: Report) -> Iterator[Scan]:
+def dicom_identities(
+    folders: Iterable[tuple[tuple[str, ...], list[Path]]], hints: Hints, report: Report
+) -> list[Identity]:
     """The T1-weighted series among the files of each folder, given with its path from INPUT."""
-    patients: dict[str, tuple[tuple[str, ...], Path]] = {}
-    for parts, files in folders:
-        for tags, first in _t1_series(parts, files, report):
-            scan = Scan.of(_entities(parts, tags), first)
-            patient = tuple(str(tags.get(f"Patient{key}", "")).lower() for key in ("BirthDate", "Sex"))
-            known, other = patients.setdefault(scan.participant_id, (patient, first))
-            if any(a and b and a != b for a, b in zip(known, patient, strict=True)):
-                raise UsageError(
-                    f"{other} and {first} are both {scan.participant_id} but differ in birth date or sex.",
-                    "Put each person's files under a folder called sub-LABEL.",
-                )
-            yield scan
+    pieces = [piece for place, files in sorted(folders) for piece in _t1_series(place, files, report)]
+    found = _without_separate_echoes(list(_whole_series(pieces, report)), report)
+    identities = list(_identities(found, hints, report))
+    _refuse_shared_ids(identities)
+    for same in grouped(identity for identity, _ in identities).values():
+        for identity in same:
+            identity.is_repeat = len(same) > 1 and not identity.doubt
+    return [identity for identity, _ in identities]
 
 
-def _t1_series(
-    parts: Sequence[str], files: list[Path], report: Report
-) -> Iterator[tuple[dict[str, Any], Path]]:
-    folder, series = "/".join(parts) or ".", _series(files)
-    if unread := [path for path in series.pop(None, []) if path.suffix.lower() in (".dcm", ".ima")]:
+def _t1_series(place: tuple[str, ...], files: list[Path], report: Report) -> Iterator[_Series]:
+    folder, series = "/".join(place) or ".", by_series(files)
+    if unread := [
+        path for path in series.pop(None, []) if {".dcm", ".ima"} & {s.lower() for s in path.suffixes}
+    ]:
         message = f"Left out: {len(unread)} DICOM files that cannot be read, such as {unread[0].name}."
         report(Problem("warning", folder, message, "Fetch or export them again."))
-    for first, *_ in series.values():
+    for members in series.values():
         try:
-            tags = _attributes(first)
+            tags = attributes(members[0])
+            if not _is_t1(tags) and len(members) > 1:  # phase images may come first in a series
+                tags = max(tags, attributes(members[-1]), key=_is_t1)
         except ScanError as error:
-            report(Problem("warning", str(first), error.message, error.hint))
+            report(Problem("warning", str(members[0]), error.message, error.hint))
             continue
         if _is_t1(tags):
-            yield tags, first
+            texts = {key: str(tags.get(key) or "").strip() for key in _KEPT_TAGS}
+            yield _Series(place, members, _description(tags), texts)
         else:
             message = f"Left out: the DICOM series '{_description(tags)}' is not described as T1-weighted."
             report(Problem("note", folder, message, "If it is, list one of its files in a table of paths."))
 
 
-def _entities(parts: Sequence[str], tags: dict[str, Any]) -> dict[str, str]:
-    patient = str(tags.get("PatientID") or "")
-    if _ANONYMOUS.fullmatch(patient):
-        patient = parts[0] if parts else "unknown"
-    found = {"ses": tags.get("StudyDate"), "run": tags.get("SeriesNumber")}
-    entities = {key: names.label(str(value)) for key, value in found.items() if value}
-    return entities | names.typed_entities(patient) | names.folder_entities(parts)
+def _whole_series(pieces: list[_Series], report: Report) -> Iterator[_Series]:
+    """One for each series, however many folders it lies in."""
+    alike: dict[tuple[str, ...], list[_Series]] = defaultdict(list)
+    for piece in pieces:
+        alike[tuple(piece.tags.values())].append(piece)
+    for same in alike.values():
+        same.sort(key=lambda piece: -len(piece.files))
+        is_first = True
+        while same:
+            files = joined([piece.files for piece in same])
+            used = [piece for piece in same if piece.files[0] in set(files)]
+            same = [piece for piece in same if piece not in used]
+            first = min(used, key=lambda piece: piece.files[0])
+            if len(used) > 1 and series_files(files[0]) != files:
+                far = " and ".join("/".join(piece.folders) for piece in used[:2])
+                raise UsageError(
+                    f"One DICOM series lies in folders far apart: {far}.", "Move its files together."
+                )
+            if is_first or _patient_id(first) is None:  # with no id, a copy's folder may be another person
+                yield first._replace(folders=_shared_start([piece.folders for piece in used]), files=files)
+            else:
+                message = "Left out: it is a copy of a DICOM series in another folder."
+                report(Problem("warning", "/".join(first.folders), message))
+            is_first = False
+
+
+def _shared_start(paths: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    differing = (i for i, texts in enumerate(zip(*paths, strict=False)) if len(set(texts)) > 1)
+    return paths[0][: next(differing, min(map(len, paths)))]
+
+
+def _without_separate_echoes(found: list[_Series], report: Report) -> list[_Series]:
+    """Siemens stores a multi-echo MPRAGE twice: as its echoes, and as a series that ends in RMS."""
+
+    def acquisition(series: _Series) -> tuple[str, ...]:
+        return (
+            series.tags["PatientID"],
+            series.tags["StudyInstanceUID"],
+            _COMBINED_ECHOES.sub("", series.description),
+        )
+
+    combined = {acquisition(series) for series in found if _COMBINED_ECHOES.search(series.description)}
+    kept = []
+    for series in found:
+        if acquisition(series) in combined and not _COMBINED_ECHOES.search(series.description):
+            message = f"Left out: the echoes of '{series.description}', as the scanner has combined them."
+            report(Problem("note", "/".join(series.folders) or ".", message))
+        else:
+            kept.append(series)
+    return kept
+
+
+def _patient_id(series: _Series) -> str | None:
+    return None if _PLACEHOLDER.fullmatch(names.label(series.tags["PatientID"])) else series.tags["PatientID"]
+
+
+def _identities(found: list[_Series], hints: Hints, report: Report) -> Iterator[tuple[Identity, _Series]]:
+    """A `sub-` folder or --layout names the person; else the patient id does; else the folders do."""
+    unlabelled = [series for series in found if "sub" not in names.folder_entities(series.folders)]
+    if hints.layout:
+        places = {series.files[0]: (*series.folders, series.files[0].name) for series in found}
+    else:
+        places = _study_folders([series for series in unlabelled if _patient_id(series) is None])
+    by_folder = _read_places(places, hints, report)
+    with_id = {series.files[0]: (text,) for series in unlabelled if (text := _patient_id(series))}
+    by_id = {} if hints.layout else _read_places(with_id, Hints(), report)
+    for series in found:
+        first, labels = series.files[0], names.folder_entities(series.folders)
+        if first in by_folder:
+            source = by_folder[first]
+            reading = f"DICOM under {source.reading}"
+        elif hints.layout:
+            continue
+        elif "sub" in labels:
+            source, reading = Identity(first, "", labels, {}), "DICOM under BIDS labels"
+        elif first in by_id:
+            source, reading = by_id[first], "DICOM's PatientID and StudyDate"
+            source.entities.pop("run", None)
+            source.doubt = ""
+        else:
+            source, reading = Identity(first, "", {"sub": _nameless(series, report)}, {}), "DICOM studies"
+        yield _identity(series, source, reading, is_named=first in by_folder or "sub" in labels), series
+
+
+def _read_places(places: dict[Path, tuple[str, ...]], hints: Hints, report: Report) -> dict[Path, Identity]:
+    """By each series' first file, who is meant by its folders or its id. Series may share those."""
+    firsts = {place: first for first, place in places.items()}
+    found = [
+        Found(first, place, names.path_entities(place[:-1], place[-1])) for place, first in firsts.items()
+    ]
+    read = {identity.path: identity for identity in read_tree(found, hints, report)}
+    return {first: read[firsts[place]] for first, place in places.items() if firsts[place] in read}
+
+
+def _study_folders(found: list[_Series]) -> dict[Path, tuple[str, ...]]:
+    """For each series, the folders down to the first that bears a name and holds only its study."""
+    studies: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
+    for series in found:
+        for depth in range(len(series.folders) + 1):
+            keys = ("StudyInstanceUID", "StudyDate", "PatientName", "PatientBirthDate", "PatientSex")
+            studies[series.folders[:depth]].add(tuple(series.tags[key] for key in keys))
+    places = {}
+    for series in found:
+        starts = [series.folders[: depth + 1] for depth in range(len(series.folders))]
+        named = [start for start in starts if any(map(_may_name_person, start))]
+        if place := next((start for start in named if len(studies[start]) == 1), None):
+            places[series.files[0]] = place
+        elif named:
+            places[series.files[0]] = series.folders
+    return places
+
+
+def _may_name_person(folder: str) -> bool:
+    return bool(parts.read_part(folder).head) and not parts.is_group(folder)
+
+
+def _nameless(series: _Series, report: Report) -> str:
+    if not _PLACEHOLDER.fullmatch(name := names.label(series.tags["PatientName"])):
+        return name
+    message = "No patient id or folder says whose the DICOM files are, so each study is a person."
+    report(Problem("warning", None, message, _SORT_THEM))
+    return names.label(series.tags["StudyInstanceUID"]) or "unknown"
+
+
+def _identity(series: _Series, source: Identity, reading: str, *, is_named: bool) -> Identity:
+    """`is_named` says that a folder gave the person. It is still private if it repeats the header."""
+    tags, labels = series.tags, names.folder_entities(series.folders)
+    entities, private_session = dict(source.entities), source.private_session
+    if "ses" in labels:
+        entities["ses"], private_session = labels["ses"], False
+    elif "ses" not in entities and from_compact(day := names.label(tags["StudyDate"])):
+        entities["ses"], private_session = day, True
+    if number := names.label(tags["SeriesNumber"]):
+        entities.setdefault("run", number)
+    details = {names.label(text).lower() for text in (tags["PatientID"], *names.words(tags["PatientName"]))}
+    person = entities["sub"].lower()
+    shows_details = "sub" not in labels and any(
+        person == text or (len(text) > 3 and text in person)
+        for text in details
+        if not _PLACEHOLDER.fullmatch(text)
+    )
+    return Identity(
+        series.files[0],
+        f"{names.scan_id(entities)} {tags['SeriesInstanceUID']}",
+        entities,
+        _own_entities(series),
+        reading,
+        source.site,
+        private_person=not is_named or shows_details or source.private_person,
+        private_session=private_session,
+        doubt=source.doubt,
+        aliases=[
+            *source.aliases,
+            *([names.typed_entities(text)["sub"]] if (text := _patient_id(series)) else []),
+        ],
+    )
+
+
+def _own_entities(series: _Series) -> dict[str, str]:
+    """The ids of an OUTPUT from before pseudonyms, by which its scans are recognised."""
+    patient = series.tags["PatientID"]
+    if re.fullmatch(r"anon[a-z]*|unknown|none|0*|x+", patient, re.IGNORECASE):
+        patient = series.folders[0] if series.folders else "unknown"
+    found = {"ses": series.tags["StudyDate"], "run": series.tags["SeriesNumber"]}
+    entities = {key: names.label(value) for key, value in found.items() if value}
+    return entities | names.typed_entities(patient) | names.folder_entities(series.folders)
+
+
+def _refuse_shared_ids(identities: list[tuple[Identity, _Series]]) -> None:
+    known: dict[tuple[str, str], tuple[str, Path]] = {}
+    for identity, series in identities:
+        for key in ("PatientBirthDate", "PatientSex") if not identity.doubt else ():
+            value = series.tags[key].upper()
+            if value not in ("F", "M") and not from_compact(value):
+                continue
+            first, path = known.setdefault((identity.entities["sub"], key), (value, identity.path))
+            if first != value:
+                raise UsageError(
+                    f"{path} and {identity.path} are read as one person but differ in birth date or sex.",
+                    _SORT_THEM,
+                )
 
 
 def sidecar_fields(path: Path) -> dict[str, Any]:
     """The scanner and sequence of a series, under the names and in the units of a BIDS sidecar."""
-    tags = _attributes(path)
+    tags = attributes(path)
     same = ("InstitutionName", "Manufacturer", "DeviceSerialNumber", "MagneticFieldStrength", "FlipAngle")
     times_ms = ("RepetitionTime", "EchoTime", "InversionTime")
     return (
@@ -149,49 +297,3 @@ def sidecar_fields(path: Path) -> dict[str, Any]:
         | {key: tags[key] / 1000 for key in times_ms if isinstance(tags.get(key), float)}
         | {"ManufacturersModelName": tags.get("ManufacturerModelName")}
     )
-
-
-def _whole_series(path: Path) -> list[Path]:
-    if files := series_files(path):
-        return files
-    raise ScanError("The file is not .nii, .nii.gz, .mgz or DICOM.", "Convert it to NIfTI.")
-
-
-def series_grid(path: Path) -> tuple[tuple[int, ...], tuple[float, ...]]:
-    """The shape of a series and its voxel size in mm, from its first file and its number of files."""
-    count, tags = len(_whole_series(path)), _attributes(path)
-    try:
-        between_rows, between_columns = tags["PixelSpacing"]
-        between_slices = abs(tags.get("SpacingBetweenSlices") or tags["SliceThickness"])
-        shape = int(tags["Columns"]), int(tags["Rows"]), count * int(tags.get("NumberOfFrames") or 1)
-        return shape, (float(between_columns), float(between_rows), float(between_slices))
-    except (KeyError, TypeError, ValueError):
-        raise ScanError("The DICOM series gives no voxel size.", "Export the original series.") from None
-
-
-@contextmanager
-def converted(path: Path) -> Iterator[Path]:
-    """The series of `path` as a temporary NIfTI file."""
-    with TemporaryDirectory(prefix="brainprep-dicom-") as scratch:
-        for number, file in enumerate(_whole_series(path)):
-            Path(scratch, f"{number}.dcm").symlink_to(file.absolute())
-        # "-g i" ignores the user's own defaults file.
-        command = [dcm2niix.bin, "-g", "i", "-b", "n", "-z", "n", "-f", "scan", "-o", scratch, scratch]
-        try:
-            run = subprocess.run(
-                command, capture_output=True, text=True, errors="replace", timeout=_CONVERSION_TIMEOUT_S
-            )
-        except subprocess.TimeoutExpired:
-            raise ScanError(f"dcm2niix did not finish in {_CONVERSION_TIMEOUT_S} s.") from None
-        log, images = run.stdout + run.stderr, list(Path(scratch).glob("*.nii"))
-        if _INCOMPLETE.search(log):
-            raise ScanError("Slices are missing from the DICOM series.", "Export the series again.")
-        if run.returncode or not images:
-            said = " ".join(line for line in log.splitlines() if "Error" in line) or log.strip()[-200:]
-            raise ScanError(f"dcm2niix failed: {said.replace(scratch, '.')}", "Export the series again.")
-        if len(images) > 1:
-            raise ScanError(
-                f"The DICOM series holds {len(images)} images, such as several echoes.",
-                "Convert it with dcm2niix and choose one.",
-            )
-        yield images[0]

@@ -2,17 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 
 from brainprep.cohort import names
-from brainprep.cohort.companions import read_json, second_inversion
-from brainprep.cohort.names import IMAGE_EXTENSION, Scan
+from brainprep.cohort.companions import par_protocol, read_json, second_inversion, voxel_file
+from brainprep.cohort.copies import is_spm_result
+from brainprep.cohort.identity import Found, Identity, clashes
+from brainprep.cohort.key import Key, offered
+from brainprep.cohort.names import CONVERTED_EXTENSION, IMAGE_EXTENSION, SCAN_EXTENSION, Scan
+from brainprep.cohort.options import DEFAULTS, InputOptions
+from brainprep.cohort.pattern import PathPattern
 from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.cohort.sequences import names_t1
+from brainprep.cohort.tree import BIDS, Hints, read_tree
 from featurestore.errors import UsageError, suggest
 
-__all__ = ["TABLE_SUFFIXES", "Scan", "find_scans", "is_table", "scan_files"]
+__all__ = ["TABLE_SUFFIXES", "Scan", "chosen_scans", "find_scans", "is_table", "scan_files"]
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".xlsx", ".xls", ".ods", ".txt")
 
@@ -29,7 +36,8 @@ _SKIPPED_FOLDERS = {
     "meg",
 }
 _NOT_DICOM = (*TABLE_SUFFIXES, ".json", ".bval", ".bvec", ".md", ".pdf", ".png", ".jpg", ".html", ".xml")
-_UNREAD_FORMATS = (".zip", ".tar", ".tar.gz", ".tgz", ".hdr", ".mnc", ".nrrd", ".mha", ".par")
+_VOXEL_FILES = (".img", ".img.gz", ".rec")
+_UNREAD_FORMATS = (".zip", ".tar", ".tar.gz", ".tgz", ".nrrd", ".mha")
 _NOT_T1_ENTITY = re.compile(r"_(part-(phase|real|imag)|acq-inv[12])_", re.IGNORECASE)
 _LIST_THEM = "If it is a T1-weighted scan, give brainprep a table of paths that lists it."
 _MAX_ID_LENGTH = 150  # File names, which add to it, end at 255 bytes.
@@ -40,69 +48,97 @@ def is_table(input: Path) -> bool:
     return input.suffix.lower() in TABLE_SUFFIXES and input.is_file()
 
 
-def find_scans(input: Path, labels: Sequence[str] = (), report: Report = ignore) -> list[Scan]:
+def find_scans(
+    input: Path,
+    labels: Sequence[str] = (),
+    report: Report = ignore,
+    *,
+    options: InputOptions = DEFAULTS,
+    key: Key | None = None,
+    listed: Collection[str] = (),
+) -> list[Scan]:
     """Every scan under `input`, or those of the participants in `labels`, sorted by id.
 
-    No image is opened. Files that look like scans but are left out go to `report`.
+    No image is opened. Files that look like scans but are left out go to `report`. `key` gives the ids, and
+    `listed` are the labels of a participants table's people.
     """
-    input = Path(os.path.normpath(input.absolute()))
+    input, key = Path(os.path.normpath(input.absolute())), key or Key()
     left_out: list[Problem] = []
-    if os.path.isdir(input):  # noqa: PTH112 - unlike Path.is_dir, it never raises
-        scans = list(_folder_scans(input, left_out.append))
-    elif not os.path.lexists(input):
-        raise UsageError(f"The input {input} does not exist.")
-    elif IMAGE_EXTENSION.search(input.name):
-        scans = [Scan.of(names.path_entities(input.parent.parts[-3:], input.name), input)]
-    elif is_table(input):
-        from brainprep.cohort.listing import listed_scans
-
-        scans = listed_scans(input, left_out.append)
-    else:
-        raise UsageError(f"{input} is not a folder, a scan or a table of paths.", "Unpack an archive first.")
-    if not scans:
-        expected = "brainprep reads BIDS, folders of .nii, .nii.gz, .mgz or DICOM files, and tables of paths."
+    identities = _identities(
+        input, Hints(PathPattern.of(options.layout or key.layout), listed), left_out.append
+    )
+    if not identities:
+        expected = (
+            "brainprep reads BIDS, folders of NIfTI, MGH, MINC, PAR/REC or DICOM files, and tables of paths."
+        )
         raise UsageError(f"No T1-weighted scan in {input}.", "\n".join([expected, *map(str, left_out[:5])]))
     for problem in left_out:
         report(problem)
-    scans = sorted(_select(scans, labels) if labels else scans, key=attrgetter("scan_id"))
-    _refuse_unusable_ids(scans)
-    if len({IMAGE_EXTENSION.search(str(scan.path)) is None for scan in scans}) == 2:
+    _refuse_unusable_ids(identities)
+    scans = sorted(key.name(identities, options, report), key=attrgetter("scan_id"))
+    if len({SCAN_EXTENSION.search(scan.path.name) is None for scan in scans}) == 2:
         message = "The input has both DICOM series and image files. One that copies the other counts twice."
         report(Problem("warning", None, message, "Keep one form of each scan."))
-    return scans
+    return chosen_scans(scans, labels, key)
+
+
+def _identities(input: Path, hints: Hints, report: Report) -> list[Identity]:
+    if os.path.isdir(input):  # noqa: PTH112 - unlike Path.is_dir, it never raises
+        return _folder_identities(input, hints, report)
+    if not os.path.lexists(input):
+        raise UsageError(f"The input {input} does not exist.")
+    if SCAN_EXTENSION.search(input.name):
+        return read_tree([_found(input.parent.parts[1:][-3:], input)], hints, report)
+    if is_table(input):
+        from brainprep.cohort.listing import listed_identities
+
+        return listed_identities(input, hints, report)
+    raise UsageError(f"{input} is not a folder, a scan or a table of paths.", "Unpack an archive first.")
 
 
 def scan_files(path: Path) -> list[Path]:
     """Every file whose bytes decide what `read_scan(path)` returns."""
     if IMAGE_EXTENSION.search(path.name):
         return [path, *filter(None, [second_inversion(path)])]
-    from brainprep.cohort.dicom import series_files
+    if CONVERTED_EXTENSION.search(path.name):
+        return [path, *filter(None, [voxel_file(path)])]
+    from brainprep.cohort.series import series_files
 
     return series_files(path) or [path]
 
 
-def _folder_scans(root: Path, report: Report) -> Iterator[Scan]:
+def _folder_identities(root: Path, hints: Hints, report: Report) -> list[Identity]:
     is_bids = os.path.lexists(root / "dataset_description.json") and any(root.glob("sub-*/"))
-    people, others = set(), []
-    scanned: set[str] = set()
+    people, found, others = set(), [], []
     for folder, parts, files in _walk(root, is_bids, report):
         if parts and parts[-1].startswith("sub-"):
             people.add(parts[-1])
-        images = [name for name in files if IMAGE_EXTENSION.search(name)]
-        for name in images:
-            if _is_t1(parts, name, images, report):
-                scanned.update(parts)
-                yield _image_scan(folder, parts, name, report)
+        images = [name for name in files if SCAN_EXTENSION.search(name)]
+        found += [
+            _found(parts, Path(f"{folder}/{name}")) for name in _t1_images(folder, parts, images, report)
+        ]
         if not is_bids and (rest := _possible_dicom(parts, set(files) - set(images), report)):
             others.append((parts, [Path(folder, name) for name in rest]))
+    identities = read_tree(sorted(_without_spm_results(found, report)), hints, report, drop_copies=True)
+    for identity in identities:
+        folders = identity.origin.split("/")[:-1]
+        if identity.reading == BIDS and not names.folder_entities(folders).items() <= identity.own.items():
+            message = f"It lies in {'/'.join(folders)}, which disagrees with its name. The name is used."
+            report(Problem("warning", identity.scan_id, message, "Rename or move the file."))
+    scanned = {part for item in found for part in item.parts}
     if others:
-        from brainprep.cohort.dicom import dicom_scans
+        from brainprep.cohort.dicom import dicom_identities
 
-        for scan in dicom_scans(others, report):
-            scanned.update(scan.path.parts)
-            yield scan
+        series = dicom_identities(others, hints, report)
+        scanned.update(part for identity in series for part in identity.path.parts)
+        identities += series
     for person in sorted(people - scanned):
         report(Problem("warning", person, "This folder holds no T1-weighted scan.", "Name it *_T1w.nii.gz."))
+    return identities
+
+
+def _found(folders: tuple[str, ...], path: Path) -> Found:
+    return Found(path, (*folders, names.stem(path.name)), names.path_entities(folders, path.name))
 
 
 def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
@@ -120,6 +156,8 @@ def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tupl
         files = sorted({entry.name for entry in entries} - {entry.name for entry in folders})
         if parts and "dataset_description.json" in files and _is_derivative(Path(folder)):
             continue
+        if parts[-1:] == ("mri",) and "orig.mgz" in files:  # FreeSurfer made all else here from it
+            folders, files = [], ["orig.mgz"]
         if parts or not is_bids:
             yield folder, parts, files
         for entry in folders:
@@ -130,7 +168,7 @@ def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tupl
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     if entry.is_symlink():  # Spares the links of a DataLad data set a look at their targets.
-        return not IMAGE_EXTENSION.search(entry.name) and Path(entry.path).is_dir()
+        return not SCAN_EXTENSION.search(entry.name) and Path(entry.path).is_dir()
     return entry.is_dir()
 
 
@@ -143,6 +181,21 @@ def _leads_back(entry: os.DirEntry[str], depth: int) -> bool:
 
 def _is_derivative(folder: Path) -> bool:
     return read_json(folder / "dataset_description.json").get("DatasetType") == "derivative"
+
+
+def _t1_images(folder: str, parts: tuple[str, ...], images: list[str], report: Report) -> Iterator[str]:
+    for name in images:
+        if not _is_t1(parts, name, images, report):
+            continue
+        if not CONVERTED_EXTENSION.search(name):
+            yield name
+        elif any(IMAGE_EXTENSION.sub("", other) == names.stem(name) for other in images):
+            report(Problem("note", "/".join((*parts, name)), "Left out: it is there as NIfTI or MGH too."))
+        elif (protocol := par_protocol(Path(folder, name))) and not (names_t1(protocol) or names_t1(name)):
+            message = f"Left out: its protocol, '{protocol}', is not described as T1-weighted."
+            report(Problem("note", "/".join((*parts, name)), message, _LIST_THEM))
+        else:
+            yield name
 
 
 def _is_t1(parts: tuple[str, ...], name: str, beside: list[str], report: Report) -> bool:
@@ -158,13 +211,25 @@ def _is_t1(parts: tuple[str, ...], name: str, beside: list[str], report: Report)
     return True
 
 
-def _image_scan(folder: str, parts: tuple[str, ...], name: str, report: Report) -> Scan:
-    entities = names.path_entities(parts, name)
-    scan = Scan.of(entities, Path(f"{folder}/{name}"))
-    if not names.folder_entities(parts).items() <= entities.items():
-        message = f"It lies in {'/'.join(parts)}, which disagrees with its name. The name is used."
-        report(Problem("warning", scan.scan_id, message, "Rename or move the file."))
-    return scan
+def _without_spm_results(found: list[Found], report: Report) -> Iterator[Found]:
+    """SPM writes its results beside the scan, and CAT12 in a folder `mri` there."""
+    beside: dict[tuple[str, ...], set[str]] = {}
+    for item in found:
+        beside.setdefault(item.parts[:-1], set()).add(item.parts[-1])
+    for item in found:
+        *folders, name = item.parts
+        sources = beside.get(tuple(folders[:-1] if folders[-1:] == ["mri"] else folders), set())
+        if not name.startswith("sub-") and is_spm_result(name, sources):
+            report(
+                Problem(
+                    "note",
+                    "/".join(item.parts),
+                    "Left out: SPM or CAT12 made it from a scan that is there too.",
+                    _LIST_THEM,
+                )
+            )
+        else:
+            yield item
 
 
 def _possible_dicom(parts: tuple[str, ...], files: set[str], report: Report) -> list[str]:
@@ -172,33 +237,33 @@ def _possible_dicom(parts: tuple[str, ...], files: set[str], report: Report) -> 
     for name in sorted(unread):
         message = "Left out: brainprep does not read this format."
         report(Problem("warning", "/".join((*parts, name)), message, "Unpack it, or convert it to NIfTI."))
-    return sorted(name for name in files - unread if not name.lower().endswith(_NOT_DICOM))
+    return sorted(name for name in files - unread if not name.lower().endswith((*_NOT_DICOM, *_VOXEL_FILES)))
 
 
-def _select(scans: list[Scan], labels: Sequence[str]) -> list[Scan]:
-    people = sorted({scan.participant_id for scan in scans})
-    wanted = [f"sub-{names.typed_entities(text)['sub']}" for text in labels]
-    found = names.match_labels(wanted, people)
-    if unknown := [person for person in wanted if person not in found]:
-        raise UsageError(f"No scan belongs to {', '.join(unknown)}.", suggest(unknown[0], people))
-    chosen = set(found.values())
-    return [scan for scan in scans if scan.participant_id in chosen]
-
-
-def _refuse_unusable_ids(scans: list[Scan]) -> None:
-    """Letter case does not tell ids apart, as it does not on every file system."""
-    first: dict[str, Scan] = {}
-    clashes = []
+def chosen_scans(scans: list[Scan], labels: Sequence[str], key: Key) -> list[Scan]:
+    """Those of the participants in `labels`, which may be OUTPUT's ids or the input's. With no label, all."""
+    if not labels:
+        return scans
+    known: dict[str, set[str]] = {}
     for scan in scans:
-        if len(scan.scan_id) > _MAX_ID_LENGTH:
+        for name in (scan.participant_id, f"sub-{key.identities[scan.scan_id].entities['sub']}"):
+            known.setdefault(name, set()).add(scan.scan_id)
+    wanted = [f"sub-{names.typed_entities(text)['sub']}" for text in labels]
+    found = names.match_labels(wanted, known)
+    if unknown := [person for person in wanted if person not in found]:
+        raise UsageError(f"No scan belongs to {', '.join(unknown)}.", suggest(unknown[0], sorted(known)))
+    chosen = {scan_id for person in found.values() for scan_id in known[person]}
+    return [scan for scan in scans if scan.scan_id in chosen]
+
+
+def _refuse_unusable_ids(identities: list[Identity]) -> None:
+    for identity in identities:
+        if len(identity.scan_id) > _MAX_ID_LENGTH:
             raise UsageError(
-                f"The id of {scan.path} is over {_MAX_ID_LENGTH} characters.", "Shorten its name."
+                f"The id of {identity.path} is over {_MAX_ID_LENGTH} characters.", "Shorten its name."
             )
-        if (other := first.setdefault(scan.scan_id.lower(), scan)) is not scan:
-            clashes.append(f"{other.path} and {scan.path} would both be {scan.scan_id}.")
-    if clashes:
-        more = [f"So would {len(clashes) - 5} more pairs."] if clashes[5:] else []
-        raise UsageError(
-            "\n".join([*clashes[:5], *more]),
-            "Remove or rename one, or list them in a table of path, participant_id, session and run.",
-        )
+    if pairs := list(clashes(identities)):
+        lines = [f"{first.path} and {other.path} would both be {other.scan_id}." for first, other in pairs]
+        more = [f"So would {len(pairs) - 5} more pairs."] if len(pairs) > 5 else []
+        fix = "Remove or rename one, give --layout, or list them in a table of paths."
+        raise UsageError("\n".join([*lines[:5], *more]), offered(pairs[0][1]) if pairs[0][1].doubt else fix)

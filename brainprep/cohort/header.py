@@ -65,7 +65,7 @@ def require_content(path: Path) -> None:
         )
     if "annex/objects" in str(path.readlink()):
         raise ScanError("It is a DataLad link whose content is absent.", "Fetch it with `datalad get`.")
-    raise ScanError(f"It is a broken link to {path.readlink()}.", "Repair the link.")
+    raise ScanError("It is a broken link.", "Repair the link.")
 
 
 def is_placeholder(path: Path) -> bool:
@@ -95,11 +95,12 @@ def read_header(path: Path) -> ScanHeader:
     if IMAGE_EXTENSION.search(path.name):
         with open_image(path) as file:
             return parse_header(file)
-    from brainprep.cohort.dicom import series_grid
+    from brainprep.cohort.conversion import grid
 
     require_content(path)
-    shape, sizes = series_grid(path)
-    geometry.require_head_size(geometry.volume_shape(shape, []), sizes)
+    shape, sizes = grid(path)
+    shape = geometry.volume_shape(shape, [])
+    geometry.require_head_size(shape, sizes)
     return ScanHeader(shape, sizes, [])
 
 

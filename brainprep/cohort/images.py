@@ -26,8 +26,8 @@ class ScanImage:
 
 
 def read_scan(path: Path) -> ScanImage:
-    """A NIfTI or MGH file, or the DICOM series that a file belongs to. Raises ScanError with the cause."""
-    image = _read_image(path) if IMAGE_EXTENSION.search(path.name) else _read_series(path)
+    """An image file, or the DICOM series that a file belongs to. Raises ScanError with the cause."""
+    image = _read_image(path) if IMAGE_EXTENSION.search(path.name) else _read_converted(path)
     if intensities.has_mp2rage_background(image.data):
         image = _clean_mp2rage(image, second_inversion(path))
     intensities.remove_negatives(image.data, image.repairs)
@@ -55,12 +55,15 @@ def _read_image(path: Path) -> ScanImage:
     return ScanImage(data, header.affine, header.repairs)
 
 
-def _read_series(path: Path) -> ScanImage:
-    from brainprep.cohort.dicom import converted
+def _read_converted(path: Path) -> ScanImage:
+    from brainprep.cohort.conversion import converted
 
-    read_header(path)  # refuses an oversized series before dcm2niix loads it
-    with converted(path) as nifti:
-        return _read_image(nifti)
+    read_header(path)  # refuses an oversized scan before it is loaded
+    repairs: list[str] = []
+    with converted(path, repairs) as nifti:
+        image = _read_image(nifti)
+    image.repairs.extend(repairs)
+    return image
 
 
 def _clean_mp2rage(uniform: ScanImage, inv2_path: Path | None) -> ScanImage:
@@ -71,9 +74,9 @@ def _clean_mp2rage(uniform: ScanImage, inv2_path: Path | None) -> ScanImage:
         inv2 = _read_image(inv2_path)
         intensities.require_contrast(inv2.data)
     except ScanError as error:
-        raise ScanError(f"{cause}, and {inv2_path.name} is unusable. {error.message}", error.hint) from None
+        raise ScanError(f"{cause}, and its INV2 image is unusable. {error.message}", error.hint) from None
     if inv2.data.shape != uniform.data.shape or not np.allclose(inv2.affine, uniform.affine, atol=0.01):
-        raise ScanError(f"{cause}, and {inv2_path.name} lies on another grid.", NEEDS_INV2)
+        raise ScanError(f"{cause}, and its INV2 image lies on another grid.", NEEDS_INV2)
     data = intensities.suppress_mp2rage_background(uniform.data, inv2.data)
     return ScanImage(
         data, uniform.affine, [*uniform.repairs, "Suppressed MP2RAGE background noise with INV2."]

@@ -1,4 +1,4 @@
-"""From file names and typed ids to BIDS entities. An id depends on the scan's own path alone."""
+"""From one file's name, or one typed id, to BIDS entities. `tree` reads names in the light of each other."""
 
 import re
 import unicodedata
@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 IMAGE_EXTENSION = re.compile(r"\.(nii|nii\.gz|mgz|mgh)$", re.IGNORECASE)
+# Files of these formats are converted to NIfTI when they are read. An .img or .REC file goes with its header.
+CONVERTED_EXTENSION = re.compile(r"\.(par|mnc|mnc\.gz|hdr|hdr\.gz)$", re.IGNORECASE)
+SCAN_EXTENSION = re.compile(f"{IMAGE_EXTENSION.pattern}|{CONVERTED_EXTENSION.pattern}", re.IGNORECASE)
 T1_WORDS = frozenset({"t1", "t1w", "mprage", "spgr", "fspgr", "mp2rage", "unit1", "uni"})
 
-_GENERIC_WORDS = T1_WORDS | {
+GENERIC_WORDS = T1_WORDS | {
     *("anat", "anatomy", "anatomical", "struct", "structural", "highres", "mri", "orig", "raw", "head"),
     *("nifti", "nii", "dicom", "image", "images", "img", "scan", "scans", "brain", "defaced", "anonymized"),
     *("3d", "sag"),
@@ -18,10 +21,14 @@ _OTHER_CONTRAST = re.compile(
     r"t2w?|t2starw?|pdw?|flair|bold|sbref|epi|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
     r"|localizer|scout"
 )
-_LABEL_MAP = re.compile(r"(brain)?mask|labels?|[da]?seg|segmentation|probseg|aparc|ribbon|wmparc")
+_LABEL_MAP = re.compile(
+    r"(brain)?mask|labels?|[da]?seg|segmentation|probseg|aparc|ribbon|wmparc|pve(seg)?|xfm"
+)
 _SESSION_FOLDER = re.compile(
     r"(ses|session|visit|tp|timepoint|wave)[-_ ]?\d+|baseline|follow[-_ ]?up\d*", re.I
 )
+PERSON_PREFIX = r"^(sub-)?(subject|subj|sub)?"
+SESSION_PREFIX = r"^(session|ses|(visit|timepoint|tp|wave|mr|v)(?=\d))?"
 _WORD = re.compile(r"[^\W_]+")
 _ENTITY = re.compile(r"([a-z]+)-(.+)")
 
@@ -37,9 +44,17 @@ class Scan:
 
     @classmethod
     def of(cls, entities: Mapping[str, str], path: Path) -> "Scan":
-        ordered = {key: entities[key] for key in ("sub", "ses") if key in entities} | dict(entities)
-        scan_id = "_".join(f"{key}-{value}" for key, value in ordered.items())
-        return cls(scan_id, f"sub-{entities['sub']}", entities.get("ses"), path)
+        return cls(scan_id(entities), f"sub-{entities['sub']}", entities.get("ses"), path)
+
+
+def scan_id(entities: Mapping[str, str]) -> str:
+    ordered = {key: entities[key] for key in ("sub", "ses") if key in entities} | dict(entities)
+    return "_".join(f"{key}-{value}" for key, value in ordered.items())
+
+
+def id_entities(scan_id: str) -> dict[str, str]:
+    """The inverse of `scan_id`."""
+    return dict(part.partition("-")[::2] for part in scan_id.split("_"))
 
 
 def label(text: str) -> str:
@@ -51,10 +66,10 @@ def label(text: str) -> str:
 
 
 def stem(name: str) -> str:
-    return IMAGE_EXTENSION.sub("", name)
+    return SCAN_EXTENSION.sub("", name)
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFC", text))
 
 
@@ -70,7 +85,7 @@ def name_entities(name: str) -> dict[str, str]:
         elif part.lower() not in T1_WORDS:
             found[key] += f" {part}"
     if not is_bids:
-        found["sub"] = "".join(w for w in _words(found["sub"]) if w.lower() not in T1_WORDS) or first
+        found["sub"] = "".join(w for w in words(found["sub"]) if w.lower() not in T1_WORDS) or first
     return {key: label(value) or "x" for key, value in found.items()}
 
 
@@ -96,16 +111,16 @@ def path_entities(folders: Sequence[str], name: str) -> dict[str, str]:
 
 
 def _is_generic(text: str) -> bool:
-    return all(word.lower() in _GENERIC_WORDS for word in _words(text))
+    return all(word.lower() in GENERIC_WORDS for word in words(text))
 
 
 def names_other_image(name: str) -> bool:
     """Whether a free-form file name says that it is a mask, a label map or another contrast."""
-    words = [word.lower() for word in _words(stem(name))]
-    first_t1 = next((i for i, word in enumerate(words) if word in T1_WORDS), 0)
+    found = [word.lower() for word in words(stem(name))]
+    first_t1 = next((i for i, word in enumerate(found) if word in T1_WORDS), 0)
     # Before the T1 word, or before a number, stands the person's id: PD_012_T1.nii is a patient.
-    start = first_t1 or int(words[:1] in (["pd"], ["ct"]) and "".join(words[1:2]).isdigit())
-    return any(map(_OTHER_CONTRAST.fullmatch, words[start:])) or any(map(_LABEL_MAP.fullmatch, words))
+    start = first_t1 or int(found[:1] in (["pd"], ["ct"]) and "".join(found[1:2]).isdigit())
+    return any(map(_OTHER_CONTRAST.fullmatch, found[start:])) or any(map(_LABEL_MAP.fullmatch, found))
 
 
 def typed_entities(text: str) -> dict[str, str]:
@@ -117,7 +132,7 @@ def session_label(text: str) -> str:
     return label(re.sub(r"^ses-|(?<=\d)[.,]0$", "", text.strip(), flags=re.IGNORECASE))
 
 
-def match_labels(wanted: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+def match_labels(wanted: Iterable[str], known: Iterable[str], prefix: str = PERSON_PREFIX) -> dict[str, str]:
     """Pair each wanted id with a known one: the same, or the only one that differs just in spelling.
 
     Spelling is letter case, leading zeros, and a prefix such as `sub`. Where two ids on either side
@@ -126,16 +141,16 @@ def match_labels(wanted: Iterable[str], known: Iterable[str]) -> dict[str, str]:
     wanted, known = set(wanted), set(known)
     pairs = {name: name for name in wanted & known}
     if len(pairs) < len(wanted):
-        ours, theirs = _by_spelling(wanted), _by_spelling(known)
+        ours, theirs = _by_spelling(wanted, prefix), _by_spelling(known, prefix)
         for key in ours.keys() & theirs.keys():
             if len(ours[key]) == len(theirs[key]) == 1:
                 pairs[ours[key][0]] = theirs[key][0]
     return pairs
 
 
-def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+def _by_spelling(names: Iterable[str], prefix: str) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for name in names:
-        bare = re.sub(r"^(sub-)?(subject|subj|sub|session|ses)?", "", name.lower())
+        bare = re.sub(prefix, "", name.lower())
         groups.setdefault(re.sub(r"(?<!\d)0+(?=\d)", "", bare), []).append(name)
     return groups

@@ -1,49 +1,124 @@
-"""Participants tables: one tidy row a person or session, and the row that belongs to each scan."""
+"""Participants tables: one tidy row a person or session, with no column that identifies them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from brainprep.cohort import demographics, names
+from brainprep.cohort.birth_dates import birth_and_scan_days, session_days, years_between
 from brainprep.cohort.companions import read_json
 from brainprep.cohort.missing_codes import without_missing_codes
-from brainprep.cohort.problems import Problem, Report, warn
+from brainprep.cohort.problems import Problem, Report, ignore, warn
+from brainprep.cohort.roster import KEYS, Roster
+from brainprep.cohort.table_keys import (
+    SESSION_COLUMNS,
+    SITE_COLUMNS,
+    participant_ids,
+    session_column,
+    with_matching_ids,
+)
 from featurestore.errors import UsageError
+from featurestore.identifiers import left_out_message, without_identifiers
 from featurestore.tabular import ID_COLUMNS, find_column, read_table, with_numbers
 
-SESSION_COLUMNS = ("session_id", "session", "ses", "ses_id", "visit", "visit_id", "timepoint")
-KEYS = ["participant_id", "session"]
+__all__ = [
+    "KEYS",
+    "SESSION_COLUMNS",
+    "STANDARD",
+    "anonymous",
+    "join_participants",
+    "read_participants",
+    "tidy",
+]
+
 STANDARD = [*KEYS, "age", "sex", "site"]
 
 _SEX_COLUMNS = ("sex", "biological_sex", "sex_at_birth", "gender", "sexe", "geschlecht")
-_SITE_COLUMNS = ("site", "site_id", "site_name", "scan_site", "centre", "center", "institution")
+_BIRTH_DAY, _LISTED = "__day__", "__listed__"  # columns that last only until a table is joined
 _SESSION_AGE = re.compile(r"age[-_ ]?(?:at[-_ ])?ses(?:sion)?[-_ ]?(?!sion)([^\W_]+)", re.IGNORECASE)
 
 
-def read_participants(path: Path, report: Report = warn) -> pd.DataFrame:
+def read_participants(path: Path, report: Report = warn, *, keep: Collection[str] = ()) -> pd.DataFrame:
     """One row a person, or a person and session, with its JSON sidecar applied.
 
     The columns are participant_id (`sub-01`), session, age (years), sex (`male`, `female`) and site,
     then the table's others, as numbers where they are. What cannot be read is missing, and is reported.
+    Columns that can identify a person are left out, unless they are in `keep`.
     """
-    return tidy(read_table(path), path, report)
+    return tidy(read_table(path), path, report, keep=keep)
+
+
+def join_participants(roster: Roster, path: Path, report: Report, keep: Collection[str] = ()) -> pd.DataFrame:
+    """What a participants table says of each scan that it lists, by scan id."""
+    table = with_matching_ids(read_table(path), roster)
+    births = (
+        birth_and_scan_days(table, ignore)["birth"].map("{:.0f}".format, na_action="ignore").astype("str")
+    )
+    rows = tidy(table.assign(**{_BIRTH_DAY: births}), path, report, roster=roster, keep=keep)
+    given = roster.join(rows.assign(**{_LISTED: 1.0}), report).dropna(subset=_LISTED)
+    source = roster.source().loc[given.index]
+    births = given.pop(_BIRTH_DAY).astype("float64").where(given["age"].isna())
+    given["age"] = given["age"].fillna(years_between(births, session_days(source["session"]), report))
+    hidden_ids = source["participant_id"].where(source["participant_id"] != given["participant_id"])
+    given = given.drop(columns=[*KEYS, _LISTED])
+    repeating = [
+        name
+        for name in given
+        if not find_column([name], [*STANDARD, *keep]) and _repeats(given[name], hidden_ids)
+    ]
+    _report_left_out(repeating, report)
+    return given.drop(columns=repeating)
+
+
+def _repeats(cells: pd.Series, ids: pd.Series) -> bool:
+    """Whether a column holds the ids that pseudonyms stand for. Small numbers could do so by chance."""
+    known = cells.notna() & (ids.str.len() > len("sub-00"))
+    return bool(known.any() and (participant_ids(cells[known].astype("str")) == ids[known]).mean() > 0.5)
+
+
+def anonymous(table: pd.DataFrame, report: Report, keep: Collection[str] = ()) -> pd.DataFrame:
+    """The table less the columns that can identify a person, which are reported."""
+    table, left_out = without_identifiers(table, keep)
+    _report_left_out(left_out, report)
+    return table
+
+
+def _report_left_out(columns: list[str], report: Report) -> None:
+    if columns:
+        report(
+            Problem(
+                "warning",
+                None,
+                left_out_message(columns),
+                "--keep-columns NAME keeps one, in all that you share.",
+            )
+        )
 
 
 def tidy(
-    table: pd.DataFrame, source: Path, report: Report = warn, sidecar: Mapping[str, Any] | None = None
+    table: pd.DataFrame,
+    source: Path,
+    report: Report = warn,
+    sidecar: Mapping[str, Any] | None = None,
+    *,
+    roster: Roster | None = None,
+    keep: Collection[str] = (),
 ) -> pd.DataFrame:
-    """`read_participants` for a table that `featurestore.tabular.read_table` has read from `source`."""
+    """`read_participants` for a table that `featurestore.tabular.read_table` has read from `source`.
+
+    The scans in `roster` show which column holds the sessions.
+    """
     sidecar = sidecar or read_json(source.with_suffix(".json"), report)
-    table = _with_keys(table, source, report)
+    table = _with_keys(table, source, report, roster)
     plain = {column: re.sub(r"\s*[(\[].*|[ _]m[/_]f$", "", column, flags=re.I) for column in table.columns}
     ages = [column for column in table.columns if demographics.is_age_column(column)]
     age = find_column(ages, ["age"]) or next(iter(ages), None)
     sex_name = find_column(plain.values(), _SEX_COLUMNS)
     sex = next((column for column in plain if plain[column] == sex_name), None)
-    site = find_column(table.columns, _SITE_COLUMNS)
+    site = find_column(table.columns, SITE_COLUMNS)
     for column in filter(None, (age, sex, site)):
         if not table[column].equals(table.get(f"{column}.2", table[column])):
             raise UsageError(f"{source} has two columns called '{column}'.", "Rename or remove one.")
@@ -55,8 +130,14 @@ def tidy(
         sex=_sexes(table, sex, sidecar, source, report) if sex else None,
         site=_one_spelling(table[site]) if site else None,
     )
-    others = with_numbers(table.drop(columns=[*KEYS, *filter(None, (sex, site))]), hints=[age] if age else [])
-    others = without_missing_codes(others.drop(columns=age or []), report)
+    if standard["age"].isna().any():
+        days = birth_and_scan_days(table[standard["age"].isna()], report)
+        standard["age"] = standard["age"].fillna(years_between(days["birth"], days["scan"], report))
+    others = anonymous(table.drop(columns=[*KEYS, *filter(None, (age, sex, site))]), report, keep)
+    ages = [age] if age else []
+    others = without_missing_codes(
+        with_numbers(others.join(table[ages]), hints=ages).drop(columns=ages), report
+    )
     _report_stray_text(others, report)
     others = others.rename(columns={name: f"{name}_given" for name in (*STANDARD, "scan_id")})
     rows = pd.concat([pd.concat([standard, others], axis=1), *_session_ages(table, sidecar, report)])
@@ -64,8 +145,8 @@ def tidy(
     return _merge_duplicates(rows.reset_index(drop=True), source, report)
 
 
-def _with_keys(table: pd.DataFrame, source: Path, report: Report) -> pd.DataFrame:
-    person, session = find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)
+def _with_keys(table: pd.DataFrame, source: Path, report: Report, roster: Roster | None) -> pd.DataFrame:
+    person = find_column(table.columns, ID_COLUMNS)
     if person is None:
         raise UsageError(
             f"{source} has no column of participants; its first are {', '.join(table.columns[:6])}.",
@@ -78,10 +159,13 @@ def _with_keys(table: pd.DataFrame, source: Path, report: Report) -> pd.DataFram
     table = table[table[person].notna()]
     entities = [names.typed_entities(text) for text in table[person]]
     sessions = pd.Series([found.get("ses") for found in entities], index=table.index, dtype="str")
-    if session:
-        sessions = table[session].map(names.session_label, na_action="ignore").astype("str").fillna(sessions)
-    rest = table.drop(columns=list(filter(None, (person, session))))
-    return rest.assign(participant_id=[f"sub-{found['sub']}" for found in entities], session=sessions)
+    people = pd.Series([f"sub-{found['sub']}" for found in entities], index=table.index, dtype="str")
+    rest = table.drop(columns=person)
+    if column := session_column(rest, people, roster):
+        sessions = column.labels.fillna(sessions)
+        if find_column([column.name], SESSION_COLUMNS):
+            rest = rest.drop(columns=column.name)
+    return rest.rename(columns={"session": "session_given"}).assign(participant_id=people, session=sessions)
 
 
 def _described(sidecar: Mapping[str, Any], column: str) -> dict[str, Any]:
@@ -185,51 +269,3 @@ def _merge_duplicates(rows: pd.DataFrame, source: Path, report: Report) -> pd.Da
         )
         report(Problem("warning", person, message, "Keep one row, or add a session column."))
     return groups.first().mask(conflicts.to_numpy()).reset_index()
-
-
-def join_rows(scans: pd.DataFrame, rows: pd.DataFrame, report: Report = warn) -> pd.DataFrame:
-    """`scans` (by scan id, with participant_id and session) with the other columns of `rows`.
-
-    A scan takes its session's row, then its person's. Scans with no row and rows with no scan are reported.
-    """
-    people = names.match_labels(scans["participant_id"], rows["participant_id"])
-    lines: dict[str, dict[str, int]] = {}
-    for line, (person, session) in enumerate(
-        zip(rows["participant_id"], rows["session"].fillna(""), strict=True)
-    ):
-        lines.setdefault(person, {})[session] = line
-    visits: dict[str, set[str]] = {}
-    keys = list(zip(scans["participant_id"], scans["session"].fillna(""), strict=True))
-    for person, session in keys:
-        visits.setdefault(person, set()).add(session)
-    found = {
-        person: _lines_by_session(own, lines.get(people.get(person, ""), {}))
-        for person, own in visits.items()
-    }
-    of_session = [found[person].get(session, -1) for person, session in keys]
-    of_person = [found[person].get("", -1) for person, _ in keys]
-
-    for scan_id, *matched in zip(scans.index, of_session, of_person, strict=True):
-        if max(matched) < 0:
-            report(Problem("warning", scan_id, "It has no row in the participants table.", "Add one."))
-    used = {*of_session, *of_person}
-    for person, own in lines.items():
-        for session, line in own.items():
-            if line not in used and (session or used.isdisjoint(own.values())):
-                name = f"{person}_ses-{session}" if session else person
-                report(
-                    Problem(
-                        "warning", name, "This row of the participants table has no scan.", "Check its id."
-                    )
-                )
-
-    values = rows.drop(columns=KEYS).reset_index(drop=True)
-    first, second = (values.reindex(chosen).set_axis(scans.index) for chosen in (of_session, of_person))
-    return pd.concat([scans[KEYS], first.fillna(second)], axis=1)
-
-
-def _lines_by_session(sessions: set[str], lines: dict[str, int]) -> dict[str, int]:
-    """One person's rows by the sessions of their scans. A scan with no session takes a person's only row."""
-    if sessions == {""} and len(lines) == 1:
-        return {"": next(iter(lines.values()))}
-    return {ours: lines[theirs] for ours, theirs in names.match_labels({*sessions, ""}, lines).items()}

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from brainprep.cohort.companions import read_json
-from brainprep.cohort.names import IMAGE_EXTENSION, Scan, stem
+from brainprep.cohort.names import SCAN_EXTENSION, Scan, stem
 from brainprep.cohort.problems import Problem, Report
 from featurestore.errors import ScanError
 
@@ -72,7 +72,7 @@ def _sidecars(scans: Sequence[Scan], root: Path, report: Report) -> list[dict[st
         return {key: fields[key] for key in (*_SCANNER, *_SETTING) if key in fields}
 
     def fields_of(path: Path) -> dict[str, Any]:
-        if not IMAGE_EXTENSION.search(path.name):
+        if not SCAN_EXTENSION.search(path.name):
             return _dicom_fields(path)
         folder, name = os.path.split(path)
         parts = set(stem(name).split("_"))

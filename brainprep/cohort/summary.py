@@ -1,14 +1,16 @@
 """A cohort and its problems as plain lines of text."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
 import pandas as pd
 
+from brainprep.cohort.identity import Identity
 from brainprep.cohort.problems import Problem, Severity
 
 _NAMES_SHOWN = 5
+_READINGS_SHOWN = 8
 
 
 def counted(number: int, noun: str) -> str:
@@ -34,6 +36,20 @@ def cohort_lines(table: pd.DataFrame) -> Iterator[str]:
         missing = int(table[column].isna().sum())
         gaps = f"; missing for {counted(missing, 'scan')}" if missing else ""
         yield f"  {column:<5} {'not given' if missing == len(table) else text + gaps}"
+
+
+def reading_lines(identities: Mapping[str, Identity]) -> Iterator[str]:
+    """How participants and sessions were read, with an example of each way. `identities` is by scan id."""
+    ways: dict[str, list[str]] = {}
+    for scan_id, identity in identities.items():
+        ways.setdefault(identity.reading, []).append(scan_id)
+    yield "Who is who (--layout says otherwise):"
+    for reading, scan_ids in sorted(ways.items(), key=lambda way: -len(way[1]))[:_READINGS_SHOWN]:
+        people = {scan_id.partition("_")[0] for scan_id in scan_ids}
+        yield f"  {counted(len(scan_ids), 'scan')} of {counted(len(people), 'participant')} by {reading}"
+        yield f"    {scan_ids[0]} is {identities[scan_ids[0]].path}"
+    if len(ways) > _READINGS_SHOWN:
+        yield f"  ... and {counted(len(ways) - _READINGS_SHOWN, 'more way')}: see `brainprep check --all`."
 
 
 def problem_lines(

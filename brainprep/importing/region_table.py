@@ -1,19 +1,19 @@
 """Reading a table with a row for each scan and a column for each region."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from brainprep.cohort import names
 from brainprep.cohort.missing_codes import without_missing_codes
-from brainprep.cohort.participants import KEYS, SESSION_COLUMNS, STANDARD, join_rows, tidy
+from brainprep.cohort.participants import KEYS, STANDARD, tidy
 from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.cohort.roster import Roster
 from brainprep.importing import columns, formats
 from brainprep.importing.formats import Format
 from brainprep.importing.request import Request, unreserved
+from brainprep.importing.table_ids import identify_rows
 from featurestore.errors import UsageError
 from featurestore.tabular import ID_COLUMNS, bare, find_column, read_table, with_numbers
 
@@ -36,14 +36,13 @@ class RegionTable:
     qc: pd.DataFrame
 
 
-def read_region_table(request: Request, known_ids: Collection[str] = ()) -> RegionTable:
-    """Read `request.source`. A scan that a store holds under one of the `known_ids` keeps that id."""
+def read_region_table(request: Request) -> RegionTable:
+    """Read `request.source`."""
     source, report = request.source, request.report
     table = _read(source)
     table_format = Format.of(table.columns, source)
     table = _with_id_column(table, source)
-    scans = _identify(table, source, known_ids)
-    keys = [find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)]
+    scans, keys = identify_rows(table, request)
     rest = [name for name in table if name not in keys]
     qc = [name for name in rest if columns.is_quality(name)]
     heads = [name for name in rest if find_column([name], columns.TIV_COLUMNS)]
@@ -54,7 +53,8 @@ def read_region_table(request: Request, known_ids: Collection[str] = ()) -> Regi
     # Only the other columns go through `tidy`, so that no region is taken for an age or a site.
     facts = table[[name for name in rest if name not in measured]]
     ids = {key: scans[key].to_numpy() for key in KEYS}
-    people = join_rows(scans, unreserved(tidy(facts.assign(**ids), source, report)), ignore)
+    rows = tidy(facts.assign(**ids), source, report, keep=request.options.keep_columns)
+    people = Roster(scans).join(unreserved(rows), ignore)
     values = _numbers(table, measured, source).set_axis(scans.index)
     sizes = [*heads, *(name for name, unit in table_format.units(values[regions]).items() if unit != "1")]
     values = without_missing_codes(values, report, never_negative=sizes)
@@ -99,32 +99,6 @@ def _with_id_column(table: pd.DataFrame, source: Path) -> pd.DataFrame:
     if not person:
         table = table.rename(columns={own: "participant_id"})
     return table.drop(columns=pasted, errors="ignore")
-
-
-def _identify(table: pd.DataFrame, source: Path, known_ids: Collection[str]) -> pd.DataFrame:
-    person, session = find_column(table.columns, ID_COLUMNS), find_column(table.columns, SESSION_COLUMNS)
-    lines: dict[str, int] = {}
-    found = []
-    for line, text, visit in zip(table.index, table[person], table[session or person], strict=True):
-        if pd.isna(text):
-            raise UsageError(f"Line {line} of {source} has no participant.", "Fill it in, or delete the row.")
-        given = {"ses": names.session_label(visit)} if session and pd.notna(visit) else {}
-        scan = names.Scan.of(names.typed_entities(text) | given, source)
-        if scan.scan_id not in known_ids and re.match(r"[/~]|\.\.?/|[A-Za-z]:\\", text):
-            scan = names.Scan.of(_path_entities(text) | given, source)
-        if (first := lines.setdefault(scan.scan_id, line)) != line:
-            raise UsageError(
-                f"Lines {first} and {line} of {source} are both {scan.scan_id}.",
-                "Keep one, or tell them apart in a 'session' column.",
-            )
-        found.append((scan.participant_id, scan.session))
-    return pd.DataFrame(found, list(lines), KEYS, dtype="str")
-
-
-def _path_entities(path: str) -> dict[str, str]:
-    """The tools can name a scan by its whole path, whose upper folders must stay out of the store."""
-    *folders, name = re.split(r"[/\\]", re.sub(r"([/\\]stats[/\\][^/\\]+\.stats|[/\\])$", "", path))
-    return names.path_entities(folders, name)
 
 
 def _region_columns(

@@ -24,7 +24,7 @@ _SAME_FACT = 0.01  # relative; two tables may round an age or a TIV differently
 
 def load(request: Request, writer: Writer) -> None:
     report, stored = request.report, writer.scans
-    table = read_region_table(request, stored.index)
+    table = read_region_table(request)
     origin = Origin(request.source.name, files.sha256(request.source), table.format, (*table.regions,))
     old = Regions.stored(writer)
     regions = joining.join(old, origin, table.regions, stored.columns, request)

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from brainprep.cohort.participants import KEYS, join_rows, read_participants
+from brainprep.cohort.key import Key
+from brainprep.cohort.options import DEFAULTS, InputOptions
+from brainprep.cohort.participants import KEYS, join_participants
+from brainprep.cohort.pattern import PathPattern
 from brainprep.cohort.problems import Report, warn
+from brainprep.cohort.roster import Roster
+from brainprep.cohort.table_keys import listed_people
+from brainprep.cohort.tree import Hints
 from featurestore import Writer
 from featurestore.errors import UsageError
 from featurestore.progress import Progress
@@ -30,6 +36,8 @@ class Request:
     replace: bool = False
     report: Report = warn
     progress: Progress = iter
+    options: InputOptions = DEFAULTS
+    key: Key = field(default_factory=Key)  # `import_source` reads OUTPUT's
     # For a table
     regions: str | None = None
     # For OpenBHB
@@ -43,6 +51,12 @@ class Request:
     xhemi: bool = False
     cores: int = 1
 
+    def hints(self) -> Hints:
+        """What the layout and the participants table say of who is who."""
+        table = self.participants or self.source / "participants.tsv"
+        listed = listed_people(table) if self.participants or table.is_file() else ()
+        return Hints(PathPattern.of(self.options.layout), listed)
+
 
 def unreserved(rows: pd.DataFrame, also: Collection[str] = ()) -> pd.DataFrame:
     return rows.rename(
@@ -54,8 +68,9 @@ def with_participants(scans: pd.DataFrame, request: Request, reserved: Collectio
     """`scans`, by scan id, where every value that the participants table gives replaces the source's."""
     if request.participants is None:
         return scans
-    rows = unreserved(read_participants(request.participants, request.report), reserved)
-    given = join_rows(scans.reindex(columns=KEYS).astype("str"), rows, request.report).drop(columns=KEYS)
+    roster = Roster(scans.reindex(columns=KEYS).astype("str"), request.key.aliases())
+    given = join_participants(roster, request.participants, request.report, request.options.keep_columns)
+    given = unreserved(given, reserved).reindex(scans.index)
     both = pd.concat([given.dropna(axis="columns", how="all"), scans]).groupby(level=0, sort=False).first()
     return both[list(dict.fromkeys([*scans, *both]))]
 

@@ -1,8 +1,10 @@
 """Telling what a source is, and importing it in one atomic update."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from brainprep.cohort.key import Key
 from brainprep.importing import openbhb, regions
 from brainprep.importing.request import Request, refuse_other_kinds
 from brainprep.importing.runs.find import holds_runs
@@ -21,7 +23,9 @@ def import_source(request: Request, output: Path) -> Path:
         raise UsageError(f"{source} does not exist.")
     if output.exists() and source.samefile(output):
         raise UsageError(f"{source} is the source, which is only read.", "Give another folder as OUTPUT.")
-    refuse_run_output(Layout.of_store(store))
+    layout = Layout.of_store(store)
+    refuse_run_output(layout)
+    request = replace(request, key=Key(layout.root))
     if source.is_dir() and holds_runs(source, output):
         from brainprep.importing.runs.update import import_runs
 
@@ -36,6 +40,8 @@ def import_source(request: Request, output: Path) -> Path:
             "Give FreeSurfer's subjects folder (unpacked), a folder with CAT12's cat_*.xml reports, "
             "a folder in OpenBHB's layout, or a table of regions.",
         )
+    if layout.root != store.absolute():  # A store on its own is shared whole, so it cannot hold the key.
+        request.key.save()
     return store
 
 

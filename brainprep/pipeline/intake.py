@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from brainprep.cohort.find import find_scans
 from brainprep.cohort.labels import Labels
 from brainprep.cohort.load import Cohort, load_cohort
 from brainprep.cohort.names import Scan
@@ -51,8 +50,7 @@ def take_in(setup: Setup) -> Intake:
     labels = history.labels.renamed(new_ids)
     if new_ids:
         cohort = _load(setup, labels)
-    found = find_scans(config.input, config.participant_label) if config.participant_label else cohort.scans
-    chosen = {scan.scan_id for scan in found}
+    chosen = {scan.scan_id for scan in cohort.chosen(config.participant_label)}
     plan, review = make_plan(setup, cohort, chosen, history, renamed)
     if config.replace and review.changed:  # they may be other people, so only today's table speaks for them
         cohort = _load(setup, labels.without([scan.scan_id for scan in review.changed]))
@@ -63,7 +61,13 @@ def take_in(setup: Setup) -> Intake:
 def _load(setup: Setup, labels: Labels) -> Cohort:
     """The cohort, less those who have withdrawn."""
     config = setup.config
-    cohort = load_cohort(config.input, config.participants, known_labels=labels)
+    cohort = load_cohort(
+        config.input,
+        config.participants,
+        options=config.input_options,
+        output=config.output,
+        known_labels=labels,
+    )
     withdrawn = Withdrawn.load(setup.layout)
     out = {scan.scan_id for scan in cohort.scans if withdrawn.has_scan(scan)}
     if not out:

@@ -85,7 +85,7 @@ def _gone_rows(writer: Writer, plan: Plan) -> tuple[pd.DataFrame, pd.DataFrame]:
         ~rows.index.isin(list(plan.scans)) & rows.reindex(columns=["imported_from"]).isna().squeeze(axis=1)
     ]
     rows = rows.drop(columns=list(_JUDGED), errors="ignore").dropna(axis="columns", how="all")
-    rows, _ = without_identifiers(rows, keep=_OURS)
+    rows, _ = without_identifiers(rows, keep=(*_OURS, *plan.config.keep_columns))
     if not plan.config.participant_label:
         rows = rows.assign(in_input=False)
     decisions = writer.decisions.reindex(columns=["scan_id", "stream", "status", "reason"])

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from brainprep.cohort.names import IMAGE_EXTENSION
+from brainprep.cohort.names import SCAN_EXTENSION
+from brainprep.cohort.parts import has_date
 from brainprep.pipeline.engines import stage_of
 from brainprep.pipeline.plan import Plan
 from brainprep.pipeline.records import read_records
@@ -52,7 +53,13 @@ def _scan_record(plan: Plan, scan_id: str) -> ScanRecord:
     records = read_records(plan.layout, scan)
     return ScanRecord(
         notes=[note for record in records.values() for note in record.result.notes],
-        # Scanners name DICOM files after the patient and the date.
-        provenance={"input": scan.path.name if IMAGE_EXTENSION.search(scan.path.name) else "DICOM series"},
+        provenance={"input": _shown_name(scan.path.name)},
         logs={stream: plan.layout.log(stream, scan_id) for stream in records},
     )
+
+
+def _shown_name(name: str) -> str:
+    """Scanners name DICOM files after the patient and the date, and converters pass the date on."""
+    if not SCAN_EXTENSION.search(name):
+        return "DICOM series"
+    return "a file whose name holds a date" if has_date(name) else name

@@ -91,6 +91,7 @@ class Session:
         for step in self.plan.cohort_jobs:
             self.layout.stamp(step).unlink(missing_ok=True)
         self._apply_review()
+        self.cohort.key.save(self.plan.scans)
         self.cohort.known_labels.save(self.layout.labels)
         with atomic(self.layout.participants) as partial:
             self.cohort.table.loc[list(self.plan.scans)].to_parquet(partial)

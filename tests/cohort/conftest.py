@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import nibabel as nib
 import numpy as np
 import pytest
+from pydicom import Dataset, FileMetaDataset
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 
 @pytest.fixture(scope="session")
@@ -59,6 +61,46 @@ def tree(tmp_path):
         return tmp_path
 
     return make
+
+
+@pytest.fixture
+def series(head, tmp_path):
+    """Write the head as axial DICOM slices, whose coordinates are LPS, into files with no extension."""
+
+    def write(folder, number=3, syntax=ExplicitVRLittleEndian, gain=1, start=0, **attributes):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        uid = generate_uid(entropy_srcs=[folder, str(number)])
+        paths = [tmp_path / folder / f"IM{start + k:03}{number}" for k in range(head.data.shape[2])]
+        for k, path in enumerate(paths):
+            dataset = Dataset()
+            dataset.file_meta = FileMetaDataset()
+            dataset.file_meta.TransferSyntaxUID = syntax
+            dataset.set_pixel_data(np.ascontiguousarray(gain * head.data[:, :, k].T, "u2"), "MONOCHROME2", 16)
+            dataset.update(
+                {
+                    "SOPClassUID": MRImageStorage,
+                    "Modality": "MR",
+                    "Manufacturer": "Acme",
+                    "PatientID": "P 07",
+                    "StudyDate": "20240131",
+                    "StudyInstanceUID": generate_uid(entropy_srcs=[folder.partition("/")[0]]),
+                    "SeriesDescription": "T1 MPRAGE",
+                    "SeriesInstanceUID": uid,
+                    "SeriesNumber": number,
+                    "InstanceNumber": start + k + 1,
+                    "ImageOrientationPatient": [-1, 0, 0, 0, -1, 0],
+                    "PixelSpacing": [4, 4],
+                    "ImagePositionPatient": [96, 104, 4 * k - 88],
+                    "SliceThickness": 4,
+                    "MagneticFieldStrength": 3,
+                    "RepetitionTime": 2300,
+                    **attributes,
+                }
+            )
+            dataset.save_as(path, enforce_file_format=True)
+        return paths
+
+    return write
 
 
 @pytest.fixture

@@ -93,3 +93,14 @@ def test_a_long_list_is_cut_short_and_says_so():
     short, full = ("\n".join(problem_lines(problems, limit)) for limit in (20, None))
     assert "10 more errors" in short and "sub-04 and 25 more" in short
     assert full.count("sub-29") == 2 and "more" not in full
+
+
+def test_the_reading_and_the_columns_left_out_are_shown(save, tree, check):
+    for visit in ("2019-03-01", "2020-04-11"):
+        save(f"Lyon/P01/{visit}/T1.nii")
+    tree(content={"participants.csv": "id,surname\nP01,Curie\n"})
+    output = check().output
+    assert "2 scans of 1 participant by */{participant}/{session}/*" in output
+    assert "left out: surname" in output
+    output = check("--layout", "{site}/{participant}/{session}/*", "--keep-columns", "surname").output
+    assert "1 site (Lyon)" in output and "left out" not in output

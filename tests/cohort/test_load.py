@@ -115,3 +115,31 @@ def test_the_real_cohort_loads_without_a_problem(real_data):
     cohort = load_cohort(real_data / "ixi-2mm")
     assert (len(cohort.scans), cohort.problems) == (91, [])
     assert cohort.table.loc["sub-IXI012", ["age", "sex", "site"]].tolist() == [38.78, "male", "HH"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "id,visit,age,SES\n01,1,70,2\n01,2,74,1\n",
+        "id,SES,visit,age\n01,2,V1,70\n01,1,V2,74\n",
+        "id,SES,wave,age\n01,3,1,70\n01,3,2,74\n",
+        "id,SES,visit,scan,age\n01,2,bl,01,70\n01,1,m48,02,74\n",
+    ],
+)
+def test_the_session_column_is_the_one_that_matches_the_scans(tree, table):
+    cohort = load_cohort(tree(*VISITS, content={"participants.csv": table}))
+    assert cohort.table["age"].tolist() == [70, 74]
+    assert cohort.table["SES"].notna().all() and cohort.problems == []
+
+
+@pytest.mark.parametrize("name", ["ses", "SES"])
+def test_ses_is_the_session_where_its_values_show_it(tree, name):
+    table = f"id,{name},age\n01,2,74\n01,1,70\n"
+    assert load_cohort(tree(*VISITS, content={"participants.csv": table})).table["age"].tolist() == [70, 74]
+
+
+def test_socio_economic_status_is_a_fact_about_the_person(real_data, tree):
+    root = tree(*(f"sub-0{person}_ses-{visit}_T1w.nii" for person in (1, 2, 3) for visit in (1, 2)))
+    visits, people = (real_data / "untidy/ses-column" / name for name in ("visits.csv", "participants.tsv"))
+    assert load_cohort(root, visits).table["age"].tolist() == [70, 74, 60, 63, 80, 82]
+    assert load_cohort(root, people).table["SES"].tolist() == [1, 1, 2, 2, 4, 4]

@@ -1,5 +1,7 @@
 import pytest
 
+from brainprep.cohort.options import InputOptions
+from brainprep.importing.request import Request
 from brainprep.importing.runs.find import find_runs
 from featurestore.errors import UsageError
 from tests.importing.simulated import cat_run, subject, write
@@ -90,3 +92,35 @@ def test_two_runs_of_one_name_are_refused(source):
     subject(source / "siteB/sub-01")
     with pytest.raises(UsageError, match=r"both sub-01: .*siteA.*siteB"):
         found(source)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"OAS39001_MR_d0129": "OAS39001_ses-d0129", "OAS39001_MR_d0757": "OAS39001_ses-d0757"},
+        {"OAS39001_Freesurfer53_d0129/DATA": "OAS39001_ses-d0129", "OAS39002_MR_d0001": "OAS39002_ses-d0001"},
+        {"disc1/OAS1_9001_MR1": "OAS19001_ses-MR1", "disc2/OAS1_9001_MR2": "OAS19001_ses-MR2"},
+        {"999_S_0001_bl": "999S0001_ses-bl", "999_S_0001_m06": "999S0001_ses-m06"},
+        {"9000011_20263_2_0/FreeSurfer": "9000011_ses-2", "9000011_20263_3_0/FreeSurfer": "9000011_ses-3"},
+        {
+            "P01/2019-03-01": "P01_ses-d0000",
+            "P01/2019-03-02": "P01_ses-d0001",
+            "P02/2019-03-01": "P02_ses-d0000",
+        },
+        {"bert_tp1": "bert_ses-tp1", "bert_tp2": "bert_ses-tp2"},
+    ],
+)
+def test_visits_of_one_person_are_one_person(source, expected):
+    for path in expected:
+        subject(source / path)
+    assert found(source) == {"FreeSurfer": [f"sub-{scan_id}" for scan_id in expected.values()]}
+
+
+def test_a_layout_settles_two_readings(source):
+    for path in ("A/1", "A/2", "B/1"):
+        subject(source / path)
+    with pytest.raises(UsageError, match=r'--layout "\{participant\}/\{session\}"'):
+        found(source)
+    request = Request(source, options=InputOptions("{participant}/{session}/*"))
+    runs = find_runs(source, source / "out", print, request)["FreeSurfer"]
+    assert [run.scan_id for run in runs] == ["sub-A_ses-1", "sub-A_ses-2", "sub-B_ses-1"]

@@ -7,8 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from brainprep.cohort import names
+from brainprep.cohort.identity import Found, clashes
+from brainprep.cohort.inference import infer
+from brainprep.cohort.key import offered
 from brainprep.cohort.names import Scan
+from brainprep.cohort.parts import TOOL_FOLDER
 from brainprep.cohort.problems import Problem, Report, ignore
+from brainprep.cohort.tree import read_tree
+from brainprep.importing.request import Request
 from brainprep.reference.results import cat12, fastsurfer, freesurfer
 from featurestore.errors import UsageError
 
@@ -21,9 +27,6 @@ _TEMPLATE = re.compile(r"fsaverage.*|cvs_avg35.*|[lr]h\.EC_average|V1_average|xh
 _CAT12_FILE = re.compile(r"cat(?:ROI)?_(.+)\.xml|catlog_(.+)\.txt|mwp1(.+)\.nii(?:\.gz)?")
 _CAT12_SUBFOLDERS = ("report", "label", "mri")
 _CAT12_ERROR_FOLDER = re.compile(r"\w+\.line\d+\..*")
-_NAMED_FOR_THE_TOOL = re.compile(
-    r"(freesurfer|fastsurfer|fs|recon|recon-all|cat12)([-_ v]*\d+\.[\d.]+)?", re.IGNORECASE
-)
 _NOT_A_PERSON = "This is a template or a mirror image, not a person, so it is left out."
 _LONGITUDINAL = "This is a result of a longitudinal stream, so it is left out."
 
@@ -40,24 +43,42 @@ def holds_runs(source: Path, output: Path) -> bool:
     return any(_walk(source.resolve(), {_identity(output)}, ignore))
 
 
-def find_runs(source: Path, output: Path, report: Report) -> dict[str, list[Scan]]:
-    """Each tool's runs, by its name. The path of a CAT12 run is that of its input, less the ending."""
-    source = source.resolve()
-    best: dict[tuple[str, str], Scan] = {}
-    evidence: dict[tuple[str, str], int] = {}
-    for place in sorted({*_walk(source, {_identity(output)}, report)}, key=lambda p: (-p.evidence, p.path)):
-        scan = _scan_of(place.path, source)
-        key = place.tool, scan.scan_id
-        if best.setdefault(key, scan) != scan and evidence[key] == place.evidence == 2:
+def find_runs(
+    source: Path, output: Path, report: Report, request: Request | None = None
+) -> dict[str, list[Scan]]:
+    """Each tool's runs, by its name. The path of a CAT12 run is that of its input, less the ending.
+
+    `request` brings the layout, the participants table and the ids that OUTPUT holds.
+    """
+    source, request = source.resolve(), request or Request(source)
+    places = sorted({*_walk(source, {_identity(output)}, report)}, key=lambda p: (-p.evidence, p.path))
+    runs, hints = {}, request.hints()
+    for tool in sorted({place.tool for place in places}):
+        identities = read_tree(
+            _best([place for place in places if place.tool == tool], source), hints, report
+        )
+        for first, other in clashes(identities):
+            fix = "Give a folder that holds only one of them, or put a session in their names (_ses-2)."
             raise UsageError(
-                f"Two runs of {place.tool} are both {scan.scan_id}: {best[key].path} and {scan.path}.",
-                "Give a folder that holds only one of them, or put a session in their names (_ses-2).",
+                f"Two runs of {tool} are both {other.scan_id}: {first.path} and {other.path}.",
+                offered(other) if other.doubt else fix,
             )
-        evidence.setdefault(key, place.evidence)
-    runs: dict[str, list[Scan]] = {}
-    for (tool, _), scan in sorted(best.items()):
-        runs.setdefault(tool, []).append(scan)
+        runs[tool] = sorted(request.key.name(identities, request.options, report))
     return runs
+
+
+def _best(places: list[_Place], source: Path) -> list[Found]:
+    """`places` come with the most evidence first. A copied map or a failed attempt is not a second run."""
+    found: dict[Path, Found] = {}
+    scans: set[tuple[str, ...]] = set()
+    for place in places:
+        item = _found(place.path, source)
+        (route,) = infer([item.parts])
+        scan = (route.label, *(part.visit for part in route.parts if part.visit), names.scan_id(item.own))
+        if place.evidence == 2 or scan not in scans:
+            found.setdefault(place.path, item)
+        scans.add(scan)
+    return list(found.values())
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:
@@ -122,17 +143,14 @@ def _cat12_places(folder: Path, content: list[str], report: Report) -> Iterator[
             yield _Place(cat12.TOOL, base / stem, 2 if name.startswith(("cat_", "catlog_")) else 0)
 
 
-def _scan_of(run: Path, source: Path) -> Scan:
+def _found(run: Path, source: Path) -> Found:
     """Named as a scan's file is. In `1001/FreeSurfer` or `sub-01/ses-2`, the folder above is the person."""
     parts = run.relative_to(source).parts if source in run.parents else (run.parent.name, run.name)
-    *folders, name = [
-        part
-        for part in parts
-        if not (_NAMED_FOR_THE_TOOL.fullmatch(part) or _CAT12_ERROR_FOLDER.fullmatch(part) or part == "err")
-    ] or [source.name]
-    if source.name.startswith("sub-"):
+    parts = tuple(part for part in parts if not (_CAT12_ERROR_FOLDER.fullmatch(part) or part == "err"))
+    *folders, name = [part for part in parts if not TOOL_FOLDER.fullmatch(part)] or [source.name]
+    if source.name.startswith("sub-") and source.name not in parts:
         folders.insert(0, source.name)
-    is_session = "ses" in names.path_entities([name], "T1") and not name.startswith("sub-")
-    if is_session and folders:
+        parts = (source.name, *parts)
+    if "ses" in names.path_entities([name], "T1") and not name.startswith("sub-") and folders:
         folders, name = [*folders, name], "T1"
-    return Scan.of(names.path_entities(folders, name), run)
+    return Found(run, parts, names.path_entities(folders, name))

@@ -42,7 +42,7 @@ def import_runs(request: Request, store: Path) -> None:
         raise UsageError(f"{store} is a store on its own.", "Move it to OUTPUT/store, and give OUTPUT.")
     config = _config(request, layout)
     require_own_reports(layout.reports)
-    found = find_runs(request.source, layout.root, request.report)
+    found = find_runs(request.source, layout.root, request.report, request)
     if request.xhemi and FREESURFER.name not in found:
         raise UsageError(f"--xhemi needs subjects of FreeSurfer, and {request.source} holds none.")
     with Writer(store) as writer:
