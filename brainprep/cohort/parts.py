@@ -68,7 +68,7 @@ _SURE_VISIT = (
 )
 # These are visits in one tree and people in another: V1 may be a volunteer, and M06 a man.
 _POSSIBLE_VISIT = (
-    r"(?:v|m|y|w|d|mri?|scan|exam|run|rep)\d{1,4}|t[02-9]|\d{1,2}(?:m|mo|y|yr|wk)"
+    r"(?:v|m|y|w|d|mri?|scan|exam|run|rep)\d{1,4}(?!\.\d)|t[02-9]|\d{1,2}(?:m|mo|y|yr|wk)"
     r"|bl|sc|fu|(?:pre|post)(?:op)?|before|after|first|second|third|test|repeat"
 )
 _SURE, _DATE, _POSSIBLE = (
