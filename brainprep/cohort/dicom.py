@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -188,7 +188,9 @@ def _identities(found: list[_Series], hints: Hints, report: Report) -> Iterator[
         yield _identity(series, source, reading, is_named=first in by_folder or "sub" in labels), series
 
 
-def _read_places(places: dict[Path, tuple[str, ...]], hints: Hints, report: Report) -> dict[Path, Identity]:
+def _read_places(
+    places: Mapping[Path, tuple[str, ...]], hints: Hints, report: Report
+) -> dict[Path, Identity]:
     """By each series' first file, who is meant by its folders or its id. Series may share those."""
     firsts = {place: first for first, place in places.items()}
     found = [

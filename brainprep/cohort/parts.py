@@ -125,8 +125,8 @@ def read_part(text: str) -> Part:
         marks.pop(0)  # M01_baseline
     head = _without_image_words(text[: marks[0].start()])
     head = _without_image_words(_SERIES_ENDING.sub("", head)) if is_id(_SERIES_ENDING.sub("", head)) else head
-    if not head and (after := _without_image_words(text[chosen.end() :])) and is_id(after):
-        head = "" if chosen is day and is_series(text) else after
+    if not head and is_id(ending := _without_image_words(text[chosen.end() :])):
+        head = "" if chosen is day and is_series(text) else ending
     return Part(text, head, chosen[0], chosen is day, chosen is not possible)
 
 

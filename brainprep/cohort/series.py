@@ -45,7 +45,7 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 def read_dataset(path: Path, *, pixels: bool = False) -> pydicom.Dataset:
     try:
         with opened(path) as file:
-            return pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)  # type: ignore[arg-type]
+            return pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
     except Exception as error:  # pydicom has no root error, and damage raises a dozen kinds
         raise damaged(error) from None
 

@@ -177,7 +177,7 @@ def _visit(route: Route) -> tuple[int | None, Part | None]:
 
 def _described(route: Route, session: int | None) -> str:
     """The reading as a pattern like --layout's, with `*` for all else."""
-    fields = {}
+    fields: dict[int, str] = {}
     for i, part in enumerate(route.parts):
         text = part.text.replace(part.visit, "\1", 1) if i == session and part.visit else part.text
         is_first = "{participant}" not in "".join(fields.values())

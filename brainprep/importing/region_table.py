@@ -102,7 +102,7 @@ def _with_id_column(table: pd.DataFrame, source: Path) -> pd.DataFrame:
 
 
 def _region_columns(
-    table: pd.DataFrame, keys: list[str | None], table_format: Format, request: Request
+    table: pd.DataFrame, keys: list[str], table_format: Format, request: Request
 ) -> list[str]:
     """Those that are known to be regions. A score or a diagnosis among them would leak into every model."""
     rest = [name for name in table if name not in keys]

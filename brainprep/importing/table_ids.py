@@ -31,7 +31,8 @@ def identify_rows(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, 
     by_text = _read_ids(list(table[person].unique()), request)
     # Stores from before the session column was chosen by its values have this one in their ids.
     earlier = find_column(table.columns, SESSION_COLUMNS)
-    lines, identities = {}, []
+    lines: dict[str, object] = {}
+    identities = []
     for line, text in table[person].items():
         identity = by_text[text]
         own = identity.own if names.scan_id(identity.own) in request.key.held else names.typed_entities(text)
