@@ -36,7 +36,7 @@ _NO_MEMORY = re.compile(
 )
 _KILLED = re.compile(r"\bkilled\b", re.IGNORECASE)
 _SBATCH_SAID = re.compile(r"The error message was '(.*?)'\.\n", re.DOTALL)  # within the plugin's message
-_HOW_TO_LOWER = "To change a request, add `-- --set-resources RULE:runtime=MINUTES` or its like."
+_HOW_TO_LOWER = "`-- --set-resources RULE:NAME=VALUE` changes a request or a partition."
 
 
 def use_for_slurm() -> None:

@@ -79,11 +79,12 @@ def write_regions(subject, side, stamp):
 
 
 def write_aseg_stats(subject, brain_mm3, stamp):
+    """mri_segstats/mri_segstats.cpp: with partial volumes, Volume_mm3 is not the count of voxels."""
     measures = {
         "BrainSeg, BrainSegVol, Brain Segmentation Volume": f"{0.8 * brain_mm3:.1f}, mm^3",
         "EstimatedTotalIntraCranialVol, eTIV, Estimated Total Intracranial Volume": f"{brain_mm3:.1f}, mm^3",
         **{f"{s}SurfaceHoles, {s}SurfaceHoles, Number of holes": f"{n}, unitless" for s, n in HOLES.items()},
     }
     lines = [f"# Measure {name}, {value}\n" for name, value in measures.items()]
-    table = "# ColHeaders Index SegId Volume_mm3 StructName\n1 17 4000.0 Left-Hippocampus\n"
+    table = "# ColHeaders Index SegId NVoxels Volume_mm3 StructName\n1 17 4150 4000.0 Left-Hippocampus\n"
     (subject / "stats/aseg.stats").write_text(f"# Title\n# cvs_version {stamp}\n{''.join(lines)}{table}")
