@@ -13,6 +13,10 @@ import pandas as pd
 from featurestore.tabular import find_column
 
 _NEVER = ("scan_id", "participant_id", "session", "age", "sex", "site")
+# What brainprep itself writes into a store. A tool's version may hold a date.
+_STORE_COLUMN = re.compile(
+    r"(reason|version|notes|source)_(quasiraw|vbm|surface)|reason|person|duplicate_of|same_person_as|tiv_\w+"
+)
 
 _PERSON = (
     r"patient|pat|pt|participant|subject|subj|person|volunteer|proband|child|mother|father|parent|guardian"
@@ -98,6 +102,11 @@ def without_identifiers(table: pd.DataFrame, keep: Collection[str] = ()) -> tupl
         if not find_column([str(name)], [*_NEVER, *keep]) and _identifies(str(name), table[name])
     ]
     return table.drop(columns=left_out), left_out
+
+
+def store_columns(scans: pd.DataFrame) -> list[str]:
+    """The columns of a store's scans table that came from no user's table, to be passed in `keep`."""
+    return [name for name in scans.columns if _STORE_COLUMN.fullmatch(name)]
 
 
 def left_out_message(columns: Collection[str]) -> str:

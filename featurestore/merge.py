@@ -1,11 +1,12 @@
 """Bringing stores of one recipe together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from featurestore.errors import UsageError
+from featurestore.identifiers import store_columns, without_identifiers
 from featurestore.manifest import Location, RecipeError, locate
 from featurestore.progress import DISK_THREADS, Progress, each
 from featurestore.reader import Store
@@ -21,12 +22,14 @@ def merge(
     destination: Location,
     *,
     prefixes: Sequence[str] = (),
+    keep_columns: Collection[str] = (),
     progress: Progress = iter,
-) -> None:
+) -> list[str]:
     """Add every scan of `sources` to `destination`, in one atomic update. The sources are only read.
 
     A scan id in two stores must be the same input. `prefixes`, one a source, keep cohorts apart that
     number their people alike: "sub-01" with the prefix "A" becomes "sub-A01".
+    Columns that can identify a person are left out, other than `keep_columns`. Returns their names.
     """
     if prefixes and (len(prefixes) != len(sources) or not all(p.isalnum() for p in prefixes)):
         raise UsageError(
@@ -34,15 +37,19 @@ def merge(
         )
     roots = [locate(source) for source in sources]
     renames = [_prefixing(prefix) for prefix in prefixes or [""] * len(roots)]
+    left_out: list[str] = []
     with Writer(destination) as writer:
         for root in roots:  # every recipe is compared before any array is copied
             _define(writer, Store(root, include="all"))
         for root, rename in zip(roots, renames, strict=True):
             store = Store(root, include="all")  # one at a time, as each holds its files open
             _define(writer, store)
-            _merge_rows(writer, store, rename)
+            scans, names = without_identifiers(store.scans, [*store_columns(store.scans), *keep_columns])
+            left_out += names
+            _merge_rows(writer, store, scans, rename)
             for feature in store.features:
                 _merge_values(writer, store, feature, rename, progress)
+    return list(dict.fromkeys(left_out))
 
 
 def _prefixing(prefix: str) -> Rename:
@@ -60,8 +67,8 @@ def _define(writer: Writer, store: Store) -> None:
             raise RecipeError(f"{store.path} cannot be merged. {error.message}") from None
 
 
-def _merge_rows(writer: Writer, store: Store, rename: Rename) -> None:
-    scans, old = store.scans, writer.scans
+def _merge_rows(writer: Writer, store: Store, scans: pd.DataFrame, rename: Rename) -> None:
+    old = writer.scans
     names = {*scans.index, *scans["participant_id"], *scans["person"]}
     for column in scans.select_dtypes("string"):  # every column that points to scans or people
         if names.issuperset(scans[column].dropna()):

@@ -116,6 +116,7 @@ def export(
     features: Annotated[str | None, Option(help="Only these, such as vbm,vbm_roi.")] = None,
     query: Annotated[str | None, Option(help='Only these scans, such as "age > 40".')] = None,
     everything: Annotated[bool, Option("--all", help="Also the scans that did not pass QC.")] = False,
+    keep_columns: KeepColumns = None,
 ) -> None:
     """Write the store in OpenBHB's layout."""
     from featurestore import Store
@@ -124,7 +125,9 @@ def export(
     names = [name.strip() for name in features.split(",")] if features else None
     store = Store(output, include="all" if everything else "passed", features=names).select(query)
     with _disk_errors():
-        remarks = write(store, destination, features=names, progress=_progress)
+        remarks = write(
+            store, destination, features=names, keep_columns=split_commas(keep_columns), progress=_progress
+        )
     for remark in remarks:
         typer.echo(remark, err=True)
     typer.echo(f"Exported {len(store)} of {len(store.everything())} scans to {destination}.")
@@ -157,15 +160,22 @@ def merge(
     sources: Annotated[list[Path], Argument(help="The stores to add. They are only read.")],
     into: Annotated[Path, Option(help="The output folder that receives them; it may have a store already.")],
     prefix: Annotated[list[str] | None, Option(help="One a source: A turns sub-01 into sub-A01.")] = None,
+    keep_columns: KeepColumns = None,
 ) -> None:
     """Join stores whose features have the same recipes."""
     from brainprep.pipeline.ownership import check_merge
+    from featurestore.identifiers import left_out_message
     from featurestore.manifest import store_folder
     from featurestore.merge import merge as join
 
     check_merge(sources, store_folder(into))
     with _disk_errors():
-        join(sources, store_folder(into), prefixes=prefix or (), progress=_progress)
+        keep = split_commas(keep_columns)
+        left_out = join(
+            sources, store_folder(into), prefixes=prefix or (), keep_columns=keep, progress=_progress
+        )
+    if left_out:
+        typer.echo(left_out_message(left_out), err=True)
     _show(into)
 
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from brainprep.cohort.participants import anonymous
 from brainprep.cohort.problems import Problem
 from brainprep.importing.request import Request, with_participants
 from featurestore import Writer
@@ -29,7 +28,7 @@ def load(request: Request, writer: Writer) -> None:
     held = {scan_id for name in writer.features for scan_id in writer.stored(name)}
     if not held:
         raise UsageError(f"No participant that {request.source} lists has any values there.")
-    scans = anonymous(scans.set_index("scan_id"), request.report, request.options.keep_columns)
+    scans = request.anonymous(scans.set_index("scan_id"))
     if decisions is None and len(absent := scans.index.difference([*held])):  # an export keeps failed scans
         request.report(Problem("note", None, f"{len(absent)} participant(s) have no files and are left out."))
         scans = scans.drop(absent)

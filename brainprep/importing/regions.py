@@ -23,7 +23,7 @@ _SAME_FACT = 0.01  # relative; two tables may round an age or a TIV differently
 
 
 def load(request: Request, writer: Writer) -> None:
-    report, stored = request.report, writer.scans
+    report, stored = request.report, request.anonymous(writer.scans)
     table = read_region_table(request)
     origin = Origin(request.source.name, files.sha256(request.source), table.format, (*table.regions,))
     old = Regions.stored(writer)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from brainprep.cohort.key import Key
 from brainprep.cohort.options import DEFAULTS, InputOptions
-from brainprep.cohort.participants import KEYS, join_participants
+from brainprep.cohort.participants import KEYS, anonymous, join_participants
 from brainprep.cohort.pattern import PathPattern
 from brainprep.cohort.problems import Report, warn
 from brainprep.cohort.roster import Roster
@@ -17,6 +17,7 @@ from brainprep.cohort.table_keys import listed_people
 from brainprep.cohort.tree import Hints
 from featurestore import Writer
 from featurestore.errors import UsageError
+from featurestore.identifiers import store_columns
 from featurestore.progress import Progress
 
 MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
@@ -50,6 +51,10 @@ class Request:
     pictures: bool = True
     xhemi: bool = False
     cores: int = 1
+
+    def anonymous(self, scans: pd.DataFrame) -> pd.DataFrame:
+        """Rows of a store or an export, less the columns that can identify a person."""
+        return anonymous(scans, self.report, [*store_columns(scans), *self.options.keep_columns])
 
     def hints(self) -> Hints:
         """What the layout and the participants table say of who is who."""

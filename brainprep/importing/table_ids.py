@@ -38,13 +38,13 @@ def identify_rows(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, 
         own = identity.own if names.scan_id(identity.own) in request.key.held else names.typed_entities(text)
         if earlier and pd.notna(visit := table.at[line, earlier]):
             own = own | {"ses": names.session_label(visit)}
-        identity = replace(identity, own=own)
+        identity = replace(identity, origin=text, own=own)
         if session and pd.notna(label := session.labels[line]):
             entities = identity.entities | {"ses": label}
             identity = replace(
                 identity, entities=entities, private_session=session.is_date, is_repeat=False, doubt=""
             )
-        identity.origin = f"{text} {identity.entities.get('ses', '')}".strip()
+            identity.origin = f"{text} {label}"
         identities.append(identity)
         if (first := lines.setdefault(identity.origin, line)) != line:
             raise _both(first, line, identity, source)

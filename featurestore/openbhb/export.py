@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from featurestore import files
 from featurestore.errors import UsageError
+from featurestore.identifiers import left_out_message, store_columns, without_identifiers
 from featurestore.manifest import Location
 from featurestore.openbhb import layout, participants, sheets
 from featurestore.progress import DISK_THREADS, Progress, each
@@ -45,16 +47,25 @@ in `participants.tsv`, keep rows with the same `person` on one side of a split.
 
 
 def export(
-    store: Store, destination: Location, *, features: list[str] | None = None, progress: Progress = iter
+    store: Store,
+    destination: Location,
+    *,
+    features: list[str] | None = None,
+    keep_columns: Collection[str] = (),
+    progress: Progress = iter,
 ) -> list[str]:
-    """Write the selected scans to a new folder, which appears whole or not at all. Returns remarks."""
+    """Write the selected scans to a new folder, which appears whole or not at all. Returns remarks.
+
+    Columns that can identify a person are left out, other than `keep_columns`.
+    """
     destination = Path(destination).expanduser().resolve()
     if destination.exists() and (destination.is_file() or any(destination.iterdir())):
         raise UsageError(f"{destination} already exists and is not empty.", "Choose a new folder.")
     if not len(store):
         raise UsageError("No scan is selected, so there is nothing to export.")
     chosen = [store.feature(name) for name in dict.fromkeys(features or store.features)]
-    people = participants.to_openbhb(store.scans, store.everything().scans)
+    scans, left_out = without_identifiers(store.scans, [*store_columns(store.scans), *keep_columns])
+    people = participants.to_openbhb(scans, store.everything().scans)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=files.PARTIAL_PREFIX, dir=destination.parent) as scratch:
         root = Path(scratch) / "export"
@@ -63,9 +74,9 @@ def export(
             _write_values(store, feature, people, root, progress)
         _write_names([feature for feature in chosen if layout.is_standard(feature)], root / "resource")
         remarks = [remark for feature in chosen for remark in _write_resources(store, feature, root)]
-        _describe(store, chosen, root)
+        _describe(store, scans, chosen, root)
         root.replace(destination)
-    return remarks
+    return [left_out_message(left_out), *remarks] if left_out else remarks
 
 
 def _write_cohort(store: Store, people: pd.DataFrame, root: Path) -> None:
@@ -136,11 +147,11 @@ def _write_resources(store: Store, feature: Feature, root: Path) -> list[str]:
     return []
 
 
-def _describe(store: Store, features: list[Feature], root: Path) -> None:
+def _describe(store: Store, scans: pd.DataFrame, features: list[Feature], root: Path) -> None:
     description = {
         "version": layout.EXPORT_VERSION,
         "features": {f.name: asdict(f) | {"recipe": store.recipe(f.name)} for f in features},
-        "scan_columns": store.scans.dtypes.astype(str).to_dict(),
+        "scan_columns": scans.dtypes.astype(str).to_dict(),
         "qc_columns": list(store.qc),
     }
     files.write_text(root / layout.DESCRIPTION, json.dumps(description, indent=1) + "\n")

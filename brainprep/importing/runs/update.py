@@ -125,7 +125,7 @@ def _read(
     found: dict[str, list[Scan]], writer: Writer, layout: Layout, request: Request
 ) -> tuple[pd.DataFrame, dict[Tool, Entries], list[Batch], dict[str, str]]:
     """Every scan's own facts, every run in the store or the source, the source's batches, and renames."""
-    people = writer.scans.drop(columns=list(OWN_COLUMNS), errors="ignore")
+    people = request.anonymous(writer.scans.drop(columns=list(OWN_COLUMNS), errors="ignore"))
     paths = signatures.load(_paths_file(layout))
     paths |= {source_key(str(run.path)): str(run.path) for runs in found.values() for run in runs}
     entries = {tool: read_entries(writer, tool, paths) for tool in TOOLS}
