@@ -1,9 +1,12 @@
 """Importing a table of regions: into the features `regions` and `structures`, and the scans table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from brainprep.cohort.missing_codes import without_missing_codes
+from brainprep.cohort.names import match_labels
 from brainprep.cohort.participants import KEYS
 from brainprep.cohort.problems import Problem, Report
 from brainprep.importing import formats, head_size, joining
@@ -24,7 +27,7 @@ _SAME_FACT = 0.01  # relative; two tables may round an age or a TIV differently
 
 def load(request: Request, writer: Writer) -> None:
     report, stored = request.report, request.anonymous(writer.scans)
-    table = read_region_table(request)
+    table = _under_stored_ids(read_region_table(request), stored)
     origin = Origin(request.source.name, files.sha256(request.source), table.format, (*table.regions,))
     old = Regions.stored(writer)
     regions = joining.join(old, origin, table.regions, stored.columns, request)
@@ -43,6 +46,17 @@ def load(request: Request, writer: Writer) -> None:
     _put(writer, FEATURE, values, provenance)
     _put_structures(writer, regions, provenance, report)
     writer.set_scans(scans, qc=_first_known(table.qc, writer.qc))
+
+
+def _under_stored_ids(table: RegionTable, stored: pd.DataFrame) -> RegionTable:
+    """A spreadsheet drops an id's leading zeros, which must not make a second person."""
+    typed = table.people["participant_id"]
+    spelling = match_labels(typed, stored["participant_id"])
+    people = typed.map(lambda person: spelling.get(person, person))
+    ids = [scan.replace(old, new, 1) for scan, old, new in zip(typed.index, typed, people, strict=True)]
+    table = replace(table, people=table.people.assign(participant_id=people))
+    parts = ("people", "regions", "head_sizes", "qc")
+    return replace(table, **{part: getattr(table, part).set_axis(ids) for part in parts})
 
 
 def _first_known(*tables: pd.DataFrame) -> pd.DataFrame:

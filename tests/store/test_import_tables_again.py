@@ -86,6 +86,12 @@ def test_other_people_or_fewer_values_are_refused(load, store, text, cause):
     assert store().digest == digest
 
 
+def test_ids_that_lost_their_zeros_are_the_same_people(load, store):
+    load("lh.csv", LEFT.replace("\n1,", "\n001,").replace("\n2,", "\n002,"))
+    assert load("rh.csv", RIGHT)[0] == 0
+    assert store().table("regions")["rh_cuneus_thickness"].to_dict() == {"sub-001": 1.1, "sub-002": 1.2}
+
+
 def test_a_correction_replaces_only_its_own_table(load, store):
     load("lh.csv", LEFT)
     load("rh.csv", RIGHT)
