@@ -73,10 +73,10 @@ def _people(table: RegionTable, stored: pd.DataFrame, known: pd.Index, request: 
     given = with_participants(table.people[KEYS], request).drop(columns=KEYS)
     tiv = head_size.find_tiv(pd.concat([_first_known(given, table.people), table.head_sizes], axis="columns"))
     own = table.people.drop(columns=tiv.columns, errors="ignore").join(tiv)
-    if tiv.equals(head_size.find_tiv(given).reindex(tiv.index)) and tiv["tiv"].notna().any():
-        given = given.drop(columns=tiv.columns, errors="ignore").join(tiv)
-    else:
-        given = given.drop(columns=tiv.columns, errors="ignore")
+    is_given = tiv["tiv"].notna().any() and tiv.equals(head_size.find_tiv(given).reindex(tiv.index))
+    given = given.drop(columns=tiv.columns, errors="ignore")
+    if is_given:
+        given = given.join(tiv)
 
     before = stored.reindex(own.index.intersection(stored.index))
     before = before.drop(columns=[*_OUTCOME_COLUMNS, *table.regions, *table.qc], errors="ignore")

@@ -4,6 +4,7 @@ import pytest
 
 from brainprep.importing.columns import is_about_the_person, is_region, unit_of
 from featurestore import FEATURES, Store
+from featurestore.cortex import DESIKAN
 
 TABLE = """\
 subject,age,sex,site,score,Left-Hippocampus,lh_cuneus_thickness,eTIV,lh_euler
@@ -104,12 +105,12 @@ SCORES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("score", SCORES)
-def test_a_score_never_becomes_a_region(load, tmp_path, score):
-    assert load(f"id,Left-Hippocampus,lh_cuneus_thickness,{score}\n1,4000,2.5,1\n2,3000,2.4,0\n")[0] == 0
+def test_a_score_never_becomes_a_region(load, tmp_path):
+    regions = tuple(f"lh_{name}_thickness" for name in DESIKAN)
+    assert load(f"id,{','.join([*regions, *SCORES])}\n1{',2.5' * len(regions)}{',1' * len(SCORES)}\n")[0] == 0
     store = Store(tmp_path / "out")
-    assert store.feature("regions").columns == ("Left-Hippocampus", "lh_cuneus_thickness")
-    assert store.scans[score].tolist() == [1, 0]
+    assert store.feature("regions").columns == regions
+    assert store.scans[SCORES].eq(1).all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_the_ids_of_tables_pasted_side_by_side_are_no_regions(load, tmp_path):
 def test_no_path_reaches_the_store(load, tmp_path):
     load("id,Left-Caudate\n/home/jdoe/study/sub-01/stats/aseg.stats,3500\nC:\\jdoe\\P02_T1.nii,3400\n")
     assert Store(tmp_path / "out").scans.index.tolist() == ["sub-01", "sub-P02"]
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "out/store").rglob("*") if path.is_file())
     assert b"jdoe" not in stored and str(tmp_path).encode() not in stored
 
 

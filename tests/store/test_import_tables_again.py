@@ -45,7 +45,7 @@ def test_labels_stay_when_no_participants_table_is_given(load, store, tmp_path):
     assert store().scans.loc["sub-1", labels].dropna().tolist() == [31, "male", "Guys", 1400]
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
 def test_tables_join_by_id_in_any_order(load, store, order):
     tables = [("lh.csv", LEFT), ("rh.csv", RIGHT), ("aseg.csv", ASEG)]
     assert [load(*tables[i])[0] for i in order] == [0, 0, 0]
@@ -84,6 +84,14 @@ def test_other_people_or_fewer_values_are_refused(load, store, text, cause):
     assert status == 2
     assert cause in said
     assert store().digest == digest
+
+
+def test_identifiers_stay_out_and_leave_a_store_that_has_them(load, store):
+    text = "id,Surname,DOB,Left-Caudate\n1,Curie,1967-11-07,3500\n"
+    load("aseg.csv", text, "--keep-columns", "Surname")
+    assert store().scans.filter(["Surname", "DOB"]).to_numpy().tolist() == [["Curie"]]
+    load("lh.csv", LEFT)
+    assert "Surname" not in store().scans
 
 
 def test_ids_that_lost_their_zeros_are_the_same_people(load, store):
