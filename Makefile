@@ -6,7 +6,9 @@ BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed s
 	learn_width pretrain_speed pretrain_methods pretrain_sites \
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
 	"quality damage build/benchmarks/quality-damage" "quality wrong build/benchmarks/quality-wrong" \
-	"quality age build/benchmarks/ixi"
+	"quality age build/benchmarks/ixi" "analysis errors build/benchmarks/ixi" \
+	"analysis speed build/benchmarks/ixi" "analysis memory build/benchmarks/ixi" \
+	"analysis norms .venv-norms/bin/python"
 
 .PHONY: demo test test-full test-cluster lint benchmarks lock
 
@@ -33,7 +35,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/.benchmarks .venv-peer/.ready
+benchmarks: .venv/.benchmarks .venv-peer/.ready .venv-norms/.ready
 	status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 # Pins what is installed here. It is a constraints file, so each platform takes only what it needs.
@@ -54,4 +56,9 @@ $(BIN)/python:
 .venv-peer/.ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peer
 	.venv-peer/bin/pip install --quiet --requirement $<
+	touch $@
+
+.venv-norms/.ready:
+	$(PYTHON) -m venv .venv-norms
+	.venv-norms/bin/pip install --quiet pcntoolkit==1.3.0
 	touch $@

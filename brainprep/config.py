@@ -1,9 +1,10 @@
 """A run's settings, from the command line, a YAML file or `snakemake --config`."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,8 +14,10 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationInfo,
+    model_validator,
 )
 
+from brainprep.analysis.settings import NAME_PATTERN, Analysis, Norms, Stats, Table
 from brainprep.cohort.options import InputOptions
 from brainprep.containers import IMAGES, Tools
 from brainprep.learn.declared import resolved
@@ -100,6 +103,22 @@ class Config(BaseModel):
     qc: QCConfig = QCConfig()
     show_faces: bool = Field(False, description="Reports show the whole head, and so identify people.")
     experiments: Annotated[list[Experiment], BeforeValidator(_experiments)] = list(DEFAULT_EXPERIMENTS)
+    stats: list[Stats] = []
+    norms: list[Norms] = []
+    tables: list[Table] = []
+
+    @model_validator(mode="after")
+    def _check_analyses(self) -> Self:
+        if len(self.analyses) < len(self.stats) + len(self.norms) + len(self.tables):
+            raise ValueError("Two analyses of one kind have the same name or file.")
+        if odd := [table.file for table in self.tables if not re.fullmatch(NAME_PATTERN, str(table.file))]:
+            raise ValueError(f"The table '{odd[0]}' needs a plain file name: it goes into OUTPUT/tables.")
+        return self
+
+    @property
+    def analyses(self) -> dict[str, Analysis]:
+        """By the name of their step in the workflow."""
+        return {f"{one.kind}-{one.label}": one for one in (*self.stats, *self.norms, *self.tables)}
 
     @property
     def input_options(self) -> InputOptions:

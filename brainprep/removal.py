@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from brainprep.analysis.folders import remove_scans
 from brainprep.cohort.key import Key
 from brainprep.cohort.names import Scan
 from brainprep.importing.runs.update import forget_runs, rewrite_report
@@ -39,6 +40,7 @@ _LINKS = ("duplicate_of", "same_person_as")  # columns that list other scans
 class Removal:
     scan_ids: list[str]
     models: list[str] = field(default_factory=list)  # trained on them
+    analyses: list[str] = field(default_factory=list)  # that included them, and so were deleted
     lookalikes: list[str] = field(default_factory=list)  # other scans that QC took for the same people
     arrays_remain: bool = False  # an open Store still holds them
 
@@ -73,6 +75,7 @@ def remove(output: Path, names: Sequence[str], *, gone: bool = False) -> Removal
         if ids:
             former = {old for old, new in former_ids(layout).items() if new in ids and old not in scans}
             removal.models = remove_people(layout.root, ids | former, people | former)
+            removal.analyses = remove_scans(layout.root, ids | former)
             _delete_files(layout, [scans[scan_id] for scan_id in ids], people)
             _delete_mentions(layout, ids | former, people)
             key.forget(ids | former)

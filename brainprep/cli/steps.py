@@ -66,5 +66,14 @@ def report() -> None:
 
 
 @app.command()
+def analysis(step: str) -> None:
+    from brainprep.analysis.declared import run_declared
+
+    plan = _plan()
+    run_declared(plan.config.analyses[step], plan.layout.root)
+    plan.mark_current(step)
+
+
+@app.command()
 def done(step: str) -> None:
     _plan().mark_current(step)

@@ -20,16 +20,16 @@ SOME_FAILED = 3  # the exit status
 Output = Annotated[Path, Argument(help="An output folder, or the store inside it.")]
 
 
-def _progress(items: Sequence[Any]) -> Iterable[Any]:
+def progress_bar(items: Sequence[Any]) -> Iterable[Any]:
     from rich.console import Console
     from rich.progress import track
 
     console = Console(stderr=True)
-    return track(items, "Scans", console=console, transient=True, disable=not console.is_terminal)
+    return track(items, "Working", console=console, transient=True, disable=not console.is_terminal)
 
 
 @contextmanager
-def _disk_errors() -> Iterator[None]:
+def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -88,8 +88,8 @@ def import_(
         participants,
         replace=replace,
         report=problems.append,
-        progress=_progress,
         options=InputOptions(layout, split_commas(keep_columns), not no_pseudonyms),
+        progress=progress_bar,
         regions=regions,
         copy=copy,
         checksums=checksums,
@@ -100,7 +100,7 @@ def import_(
         xhemi=xhemi,
         cores=cores or min(os.cpu_count() or 1, 8),
     )
-    with _disk_errors():
+    with disk_errors():
         path = import_source(request, output)
     for line in problem_lines(problems, None if verbose else 20, "add --verbose"):
         typer.echo(line, err=True)
@@ -124,9 +124,9 @@ def export(
 
     names = [name.strip() for name in features.split(",")] if features else None
     store = Store(output, include="all" if everything else "passed", features=names).select(query)
-    with _disk_errors():
+    with disk_errors():
         remarks = write(
-            store, destination, features=names, keep_columns=split_commas(keep_columns), progress=_progress
+            store, destination, features=names, keep_columns=split_commas(keep_columns), progress=progress_bar
         )
     for remark in remarks:
         typer.echo(remark, err=True)
@@ -139,7 +139,7 @@ def verify(output: Output) -> None:
     """Check every file of the store against its checksum and the schema."""
     from featurestore.verify import verify as check
 
-    verdict = check(output, _progress)
+    verdict = check(output, progress_bar)
     for problem in verdict.problems:
         typer.echo(problem)
     if verdict.problems:
@@ -169,10 +169,10 @@ def merge(
     from featurestore.merge import merge as join
 
     check_merge(sources, store_folder(into))
-    with _disk_errors():
+    with disk_errors():
         keep = split_commas(keep_columns)
         left_out = join(
-            sources, store_folder(into), prefixes=prefix or (), keep_columns=keep, progress=_progress
+            sources, store_folder(into), prefixes=prefix or (), keep_columns=keep, progress=progress_bar
         )
     if left_out:
         typer.echo(left_out_message(left_out), err=True)
@@ -204,6 +204,8 @@ def remove(
     typer.echo("\n".join([*done.scan_ids, f"Deleted {len(done.scan_ids)} scan(s)."]))
     if done.models:
         typer.echo(f"Trained on them, so train again or delete: {', '.join(done.models)}.")
+    if done.analyses:
+        typer.echo(f"These included them and are deleted, but for saved norms: {', '.join(done.analyses)}.")
     if done.lookalikes:
         typer.echo(f"QC takes these for the same people, under other ids: {', '.join(done.lookalikes)}.")
     if done.arrays_remain:

@@ -30,7 +30,7 @@ class Labels:
     def load(cls, path: Path) -> Self:
         values = pd.read_parquet(path)
         facts, values.attrs = values.attrs, {}
-        return cls(values.drop(columns=_TABLE), values[_TABLE].dropna().to_dict(), **facts)  # type: ignore[misc]
+        return cls(values.drop(columns=_TABLE), values[_TABLE].dropna().to_dict(), **facts)
 
     def save(self, path: Path) -> None:
         saved = self.values.assign(**{_TABLE: pd.Series(self.row_tables, dtype="str")})

@@ -103,6 +103,8 @@ def summarise(plan: Plan) -> int:
             print(f"Model {experiment.name}: {_outcome(metrics)}")
             if (kept := ModelFolder(plan.layout.model(experiment.name)).kept).exists():
                 print(f"  That is the earlier model, not trained again. {kept.read_text(encoding='utf-8')}")
+        for analysis in plan.config.analyses.values():
+            print(f"Analysis: {plan.layout.root / analysis.kind / analysis.label}")
         print(f"Store:    {plan.layout.store}\nReport:   {plan.layout.reports / 'index.html'}")
     return SOME_FAILED if status.failures else 0
 

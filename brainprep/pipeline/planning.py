@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
+from brainprep.analysis.declared import fingerprint, product_of
 from brainprep.cohort.companions import read_json
 from brainprep.cohort.header import is_placeholder
 from brainprep.cohort.load import Cohort
@@ -84,6 +85,9 @@ def make_plan(
     for experiment in config.experiments:
         keys[model_step(experiment.name)] = key_of(*lineage(experiment, config.experiments, config.output))
     keys[REPORT] = key_of(keys[STORE], config.show_faces, *keys)
+    for step, analysis in config.analyses.items():
+        model = keys.get(model_step(getattr(analysis, "gap_model", None) or ""))
+        keys[step] = key_of(*fingerprint(analysis), model)
     plan = Plan(
         **dict(setup),
         token=new_token(config.output),
@@ -166,6 +170,7 @@ def _cohort_jobs(plan: Plan) -> list[str]:
     products = {
         model_step(e.name): plan.layout.model(e.name) / "metrics.json" for e in plan.config.experiments
     }
-    models = [step for step, product in products.items() if not (plan.is_current(step) and product.exists())]
+    products |= {step: product_of(one, plan.layout.root) for step, one in plan.config.analyses.items()}
+    stale = [step for step, product in products.items() if not (plan.is_current(step) and product.exists())]
     report_stands = plan.is_current(REPORT) and (plan.layout.reports / "index.html").exists()
-    return models if report_stands else [*models, REPORT]
+    return stale if report_stands else [*stale, REPORT]

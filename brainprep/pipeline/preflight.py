@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from brainprep.analysis.declared import outside_files
 from brainprep.containers import Bind, Image
 from brainprep.containers.binds import folders_for
 from brainprep.containers.image import runtime
@@ -151,9 +152,10 @@ def _scan_paths(plan: Plan) -> list[Path]:
 
 
 def _other_inputs(plan: Plan) -> list[Path]:
-    """What experiments name by an absolute path, such as an atlas or a model to start from."""
+    """What experiments and analyses name by its path, such as an atlas or a model to start from."""
     named = (Path(text) for e in plan.config.experiments for text in _texts(e.model_dump(mode="json")))
-    return [path for path in named if path.is_absolute() and path.exists()]
+    of_analyses = [path for analysis in plan.config.analyses.values() for path in outside_files(analysis)]
+    return [path for path in named if path.is_absolute() and path.exists()] + of_analyses
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -84,6 +84,9 @@ class Bench:
             return False
 
 
+ROLES = ("mask", "corrected", "quasiraw", "tissues", "atlas", "vbm", "xhemi")
+
+
 class Cohort(Bench):
     """Whole runs. A scan's features are its brightest voxel, as one small array and one column."""
 
@@ -93,6 +96,7 @@ class Cohort(Bench):
         table = replace(Feature.table("vbm_roi", ["level"], ["ml"]), stream="vbm")
         return replace(
             super()._quick(engine, stream, stage),
+            files={role: name for role, name in stage.files.items() if role in ROLES},
             features=features,
             feature=lambda name, _recipe: array if name == "quasiraw" else table,
             resources=lambda _name, _shared: {},

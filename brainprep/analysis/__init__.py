@@ -1,0 +1,21 @@
+"""From a store to a paper's results: group statistics, norms and tables. It knows no engine.
+
+Names load on first use, so that reading the settings stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from brainprep.analysis.norms.run import fit_norms
+    from brainprep.analysis.stats.run import fit_stats
+    from brainprep.analysis.wide_table import write_table
+
+__all__ = ["fit_norms", "fit_stats", "write_table"]
+_MODULES = {"fit_norms": "norms.run", "fit_stats": "stats.run", "write_table": "wide_table"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

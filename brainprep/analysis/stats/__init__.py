@@ -1,0 +1,1 @@
+"""Linear models of tables and maps, corrected for multiple comparisons."""
