@@ -17,7 +17,10 @@ from brainprep.cohort.parts import Part, is_group, is_id
 _MOST_VISITS = 12
 _MOST_VISITS_WITHOUT_ID = 4
 _PLAIN_VISIT = re.compile(r"[a-z]+|(?:v|mri?|t|scan|exam|run|rep)\d", re.IGNORECASE)
-_SHORT_ENDING = re.compile(r"(.+?)([-_ .]+)(\d{1,2}|[a-z])|(.*\d\d)()([a-d])", re.IGNORECASE)
+_PLAIN_ID = re.compile(r"[a-z]{0,4}\d{2,}", re.IGNORECASE)
+_AFTER_ID = re.compile(r"(.*?\d\d[^\W_]*)([-_ .]+)(.+)")
+_SHORT_ENDING = re.compile(r"(.+?)([-_ .]+)(\d{1,2}|[a-z])", re.IGNORECASE)
+_LETTER_ENDING = re.compile(r"(.*\d\d)()([a-d])", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -59,7 +62,7 @@ def infer(paths: Sequence[Sequence[str]], listed: Collection[str] = ()) -> list[
     _settle_visits_above_people(routes)
     _doubt_people_in_two_places(routes)
     _doubt_people_in_people(routes)
-    _doubt_numbered_endings(routes)
+    _doubt_endings(routes)
     if listed:
         _follow_table(routes, listed)
     return routes
@@ -127,55 +130,62 @@ def _is_bare_visit(part: Part) -> bool:
     return bool(part.visit) and not (part.head or part.is_sure)
 
 
+class _Names:
+    """Where each name stands in the tree. A folder is given by the names that lead to it."""
+
+    def __init__(self, routes: list[Route]) -> None:
+        self.entries: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        holders: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for route in routes:
+            for i in route.names():
+                self.entries[route.above(i)].add(route.parts[i].head)
+                holders[route.parts[i].head].add(route.above(i))
+        self.repeated = {name for name, found in holders.items() if len(found) > 1}
+        self.only_entries = {
+            n for n in self.repeated if all(len(self.entries[above]) == 1 for above in holders[n])
+        }
+        self.with_repeated = {above for above, found in self.entries.items() if found & self.repeated}
+        self.with_t1 = {r.above(len(r.parts)) for r in routes if parts.has_t1_word(r.parts[-1].text)}
+        self.id_counts = {above: sum(map(is_id, found)) for above, found in self.entries.items()}
+        self.has_several_ids = sum(bool(above) and is_id(above[-1]) for above in self.entries) > 1
+
+
 def _find_series(routes: list[Route]) -> None:
     """Names below a person's that stand for a series or a file: `anat_1`, or `P01_fast` below `P01`."""
-    entries: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    holders: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    tree = _Names(routes)
     for route in routes:
-        for i in route.names():
-            entries[route.above(i)].add(route.parts[i].head)
-            holders[route.parts[i].head].add(route.above(i))
-    numbered = {above: sum(map(is_id, found)) for above, found in entries.items()}
-    with_t1 = {route.above(len(route.parts)) for route in routes if parts.has_t1_word(route.parts[-1].text)}
-    several = sum(bool(above) and is_id(above[-1]) for above in entries) > 1
-    for route in routes:
-        found = route.names()
-        if not found:
-            continue
-        person = found[0]
-        for i in found[1:]:
-            name, part, above = route.parts[person].head, route.parts[i], route.above(person + 1)
-            repeats = len(holders[part.head]) > 1
-            if is_id(name) and numbered.get(above, 0) <= (_MOST_VISITS if several else 3):
-                is_series = (
-                    (several and any(between.is_date for between in route.parts[person + 1 : i + 1]))
-                    or _describes(
-                        part, name, is_likely=repeats or (several and len(entries[above]) <= _MOST_VISITS)
-                    )
-                    or (not is_id(part.head) and not part.head.isdigit() and (repeats or above in with_t1))
-                )
-            else:
-                is_series = not is_group(name) and repeats and parts.is_series(part.text)
-                is_series = is_series and not part.head[0].isdigit() and not is_id(part.head)
-            if is_series:
+        person, *others = route.names() or [0]
+        for i in others:
+            if _is_series(route, person, i, tree):
                 route.series.add(i)
             else:
                 person = i
 
 
-def _describes(part: Part, person: str, *, is_likely: bool) -> bool:
-    """Whether a name is the person's own or a series', with no other id in it.
-
-    `T1_fast` is a series only if the tree makes that likely, since `T1_alice` is not.
-    """
-    rest = re.sub(re.escape(person) + r"(?![^\W_])", "", part.head, flags=re.IGNORECASE)
-    if re.search(r"\d{3}", rest):
-        return False
-    if rest != part.head or (
-        parts.is_series(part.text) and parts.is_generic(re.sub(r"(?<![tT])\d", "", rest))
-    ):
+def _is_series(route: Route, person: int, position: int, tree: _Names) -> bool:
+    name, part, folder = route.parts[person].head, route.parts[position], route.above(person + 1)
+    between, repeats = route.parts[person + 1 : position + 1], part.head in tree.repeated
+    rest = re.sub(re.escape(name) + r"(?![^\W_])", "", part.head, flags=re.IGNORECASE)
+    is_numbered_series = parts.is_series(part.text) and parts.is_generic(re.sub(r"(?<![tT])\d", "", rest))
+    if not is_id(name) or tree.id_counts.get(folder, 0) > (_MOST_VISITS if tree.has_several_ids else 3):
+        # The name above may be a site's, so little but a folder such as `anat_1` is safe.
+        if is_group(name) or is_id(part.head) or part.head[0].isdigit() or not parts.is_series(part.text):
+            return False
+        if is_numbered_series and position < len(route.parts) - 1:
+            return repeats or any(other.visit for other in between)
+        return part.head in tree.only_entries
+    if tree.has_several_ids and any(other.is_date for other in between):
         return True
-    return is_likely and (parts.is_series(part.text) or (parts.has_t1_word(part.text) and not is_id(rest)))
+    if re.search(r"\d{3}", rest):  # another id
+        return False
+    if rest != part.head or is_numbered_series:
+        return True
+    # `T1_fast` is a series only if the tree makes that likely, since `T1_alice` is not.
+    is_likely = repeats or (tree.has_several_ids and len(tree.entries[folder]) <= _MOST_VISITS)
+    if is_likely and (parts.is_series(part.text) or (parts.has_t1_word(part.text) and not is_id(rest))):
+        return True
+    is_word = not is_id(part.head) and not part.head.isdigit()
+    return is_word and (folder in tree.with_repeated or folder in tree.with_t1)
 
 
 def _choose_person(route: Route) -> None:
@@ -256,47 +266,61 @@ def _doubt_people_in_people(routes: list[Route]) -> None:
     for route in routes:
         if route.person and not route.is_settled and not route.parts[route.person].text.startswith("sub-"):
             inside[route.above(route.person)][route.label].append(route)
-    if len(inside) < 2 or not all(
-        above and is_id(above[-1]) and len(found) <= _MOST_VISITS for above, found in inside.items()
-    ):
+    if not all(above and is_id(above[-1]) and len(found) <= _MOST_VISITS for above, found in inside.items()):
         return
+    if len(inside) == 1:  # One folder around all is more often the cohort's.
+        ((above, found),) = inside.items()
+        if (
+            not _PLAIN_ID.fullmatch(above[-1])
+            or len(found) > _MOST_VISITS_WITHOUT_ID
+            or any(map(is_id, found))
+        ):
+            return
     for found in inside.values():
         for route in (route for same in found.values() for route in same if len(found) > 1):
             person = route.person or 0
             route.doubt = _offer(route, max(i for i in range(person) if route.parts[i].head), person)
 
 
-def _doubt_numbered_endings(routes: list[Route]) -> None:
-    """P01_1 and P01_2 may be two visits, or two people of one family or site."""
+def _doubt_endings(routes: list[Route]) -> None:
+    """P01_1 and P01_2, or P01_drug and P01_placebo, may be two visits, or two people of a family or site."""
     endings: dict[str, dict[str, list[Route]]] = defaultdict(lambda: defaultdict(list))
     for route in routes:
         if route.person is not None and not route.is_settled:
-            head = route.parts[route.person].head
-            start, _, ending = _cut_ending(head)
+            start, _, ending = _cut_ending(route.parts[route.person].head)
             endings[start][ending].append(route)
     starts = {start: found for start, found in endings.items() if len(found) > 1 and not is_group(start)}
-    if any(len(found) > _MOST_VISITS for found in starts.values()):
+    sizes = [len(found) for found in starts.values()]
+    if 3 * sum(size for size in sizes if size > _MOST_VISITS) > sum(sizes):  # these are sites
         return
-    few = [start for start, found in starts.items() if len(found) <= _MOST_VISITS_WITHOUT_ID]
+    are_few = all(size <= _MOST_VISITS_WITHOUT_ID for size in sizes)
+    most_have_endings = 2 * sum("" in found for found in endings.values()) < len(endings)
     for start, found in starts.items():
-        if (is_id(start) and (len(starts) > 1 or start in few)) or len(few) == len(starts) > 2:
-            for route in (route for ending, same in found.items() for route in same if ending):
-                route.doubt = route.doubt or _offer_cut(route)
+        doubtful = [route for ending, same in found.items() for route in same if ending]
+        if is_id(start) and any(re.search(r"\d{3}", ending) and is_id(ending) for ending in found):
+            is_possible = len(endings) > 1 and most_have_endings  # and not Leiden_2180_sub01553
+        elif is_id(start):
+            is_possible = len(endings) > 1 or are_few
+        else:
+            is_possible = are_few and (len(starts) > 2 or start in doubtful[0].above(doubtful[0].person or 0))
+        for route in doubtful if is_possible else ():
+            route.doubt = route.doubt or _offer_cut(route)
 
 
 def _cut_ending(head: str) -> tuple[str, str, str]:
-    found = _SHORT_ENDING.fullmatch(head)
-    return (found[1] or found[4], found[2] or "", found[3] or found[6]) if found else (head, "", "")
+    """What follows the first id in a name, or else a closing number or letter, with what stands before it."""
+    found = _AFTER_ID.fullmatch(head) or _SHORT_ENDING.fullmatch(head) or _LETTER_ENDING.fullmatch(head)
+    return (found[1], found[2], found[3]) if found else (head, "", "")
 
 
 def _offer_cut(route: Route) -> list[str]:
     position = route.person or 0
     part = route.parts[position]
     start, separator, ending = _cut_ending(part.head)
-    whole, cut = (
-        layout_of(route, {position: part.text.replace(part.head, fields, 1)})
-        for fields in ("{participant}", f"{{participant}}{separator}{{session}}")
-    )
+    cut = part.text.replace(part.head, f"{{participant}}{separator}{{session}}", 1)
+    if separator and (separator in ending or part.visit):  # the first field would take too much
+        cut = separator.join(["{participant}"] * (start.count(separator) + 1) + ["{session}*"])
+    whole, cut = (layout_of(route, {position: text}) for text in ("{participant}", cut))
     return [
         f"--layout \"{whole}\" if '{part.head}' is a person",
         f"--layout \"{cut}\" if '{start}' is a person and '{ending}' a visit",

@@ -18,7 +18,7 @@ GENERIC_WORDS = T1_WORDS | {
     *("3d", "sag"),
 }
 _OTHER_CONTRAST = re.compile(
-    r"t2w?|t2starw?|pdw?|flair|bold|sbref|epi|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
+    r"t2[wf]?|t2starw?|pdw?|flair|bold|sbref|epi|fmri|dwi|dti|adc|swi|asl|ct|pet|inv[12]|t1map|fieldmap|phasediff"
     r"|localizer|scout"
 )
 _LABEL_MAP = re.compile(

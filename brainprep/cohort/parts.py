@@ -68,7 +68,7 @@ _SURE_VISIT = (
 )
 # These are visits in one tree and people in another: V1 may be a volunteer, and M06 a man.
 _POSSIBLE_VISIT = (
-    r"(?:v|m|y|w|d|mri?|scan|exam|run|rep)\d{1,4}(?!\.\d)|t[02-9]|\d{1,2}(?:m|mo|y|yr|wk)"
+    r"(?:v|m|y|w|d|mri?|scan|exam|run|rep)\d{1,4}(?!\.\d)|t[02-9]|e\d|\d{1,2}(?:m|mo|y|yr|wk)"
     r"|bl|sc|fu|(?:pre|post)(?:op)?|before|after|first|second|third|test|repeat"
 )
 _SURE, _DATE, _POSSIBLE = (
@@ -84,8 +84,7 @@ _COHORT_IDS = [
     for pattern in (
         r"(?P<sub>\d{3}_S_\d{4,5})",  # ADNI, NIFD
         r"(?:PPMI|AIBL|ABIDE|ICBM)_(?P<sub>\w+?)_MR",  # other downloads from LONI's archive
-        r"(?P<sub>\d{7})_2025[23]_(?P<ses>\d)_\d",  # UK Biobank: eid, field, instance, index
-        r"(?P<sub>\d{7})_20263_(?P<ses>\d)_\d",  # its FreeSurfer results
+        r"(?P<sub>\d{7})_(?:202\d\d_)?(?P<ses>[23])_0",  # UK Biobank: eid, field, instance, index
         r"(?P<sub>OAS[12]_\d{4})(?:_(?P<ses>MR\d+))?",
         r"(?P<sub>OAS[34]\d{4})(?:_(?:MR|Freesurfer\d*|sess?)[-_](?P<ses>d\d{4,5}))?",
         r"(?P<sub>miriad_\d{3})(?:_(?:AD|HC)_[MF](?:_(?P<ses>\d\d)_MR_\d)?)?",
@@ -112,7 +111,8 @@ def read_part(text: str) -> Part:
     sure, day, possible = _SURE.search(text), _DATE.search(text), _POSSIBLE.search(text)
     if known := next(filter(None, (pattern.search(text) for pattern in _COHORT_IDS)), None):
         rest = text[known.end() :]
-        after = _SURE.search(rest) or _DATE.search(rest) or _POSSIBLE.match(rest, 1)
+        day = None if loni_image(text) else _DATE.search(rest)  # LONI's is the day of processing
+        after = _SURE.search(rest) or day or _POSSIBLE.match(rest, 1)
         visit = known.groupdict().get("ses") or (after[0] if after else "")
         return Part(text, known["sub"], visit, bool(_DATE.fullmatch(visit)), True, known[0])
     if is_generic(text):

@@ -16,8 +16,11 @@ from brainprep.cohort.problems import Problem, Report, ignore
 from featurestore.errors import UsageError
 
 BIDS = "BIDS labels"
-_BIDS_NAME = re.compile(rf"sub-[^\W_]+(_[a-z]+-[^_]+)*(_({'|'.join(names.T1_WORDS)}))?", re.IGNORECASE)
+_BIDS_NAME = re.compile(
+    rf"sub-[^\W_]+(_(?!sess-)[a-z]+-[^_]+)*(_({'|'.join(names.T1_WORDS)}))?", re.IGNORECASE
+)
 _OTHER_ENTITY = re.compile(r"_(ce|rec|echo)-([A-Za-z0-9]+)")
+_NOT_A_VISIT = re.compile(r"|repeat|e\d", re.IGNORECASE)  # a repeat or an echo is a run of the same visit
 _RUN = re.compile(r"(?:run|rep)(\d+)", re.IGNORECASE)
 _UNNAMED = 10  # the processing of an image whose name says neither whose it is nor that it is T1-weighted
 
@@ -119,6 +122,8 @@ def _kept_entities(item: Found) -> dict[str, str]:
     """Those that the path spells out as in BIDS, other than the participant."""
     text = "_" + "_".join(item.parts)
     spelt = {key: value for key, value in item.own.items() if key != "sub" and f"_{key}-" in text}
+    if "sess" in spelt:  # as some files of OASIS-3 have it
+        spelt["ses"] = spelt.pop("sess")
     return spelt | dict(_OTHER_ENTITY.findall(item.parts[-1]))
 
 
@@ -155,7 +160,7 @@ def _by_inference(found: Sequence[Found], hints: Hints) -> list[_Read]:
 def _visit(route: Route) -> tuple[int | None, Part | None]:
     """The visit nearest the person, and its position. A named one goes before a date."""
     person = route.person or 0
-    visits = [(i, part) for i, part in enumerate(route.parts) if part.visit.lower() not in ("", "repeat")]
+    visits = [(i, part) for i, part in enumerate(route.parts) if not _NOT_A_VISIT.fullmatch(part.visit)]
     if visits:
         return min(visits, key=lambda found: (found[0] < person, found[1].is_date, abs(found[0] - person)))
     if route.parts[person].cohort_id:

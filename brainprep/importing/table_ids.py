@@ -34,11 +34,11 @@ def identify_rows(table: pd.DataFrame, request: Request) -> tuple[pd.DataFrame, 
     lines: dict[str, object] = {}
     identities = []
     for line, text in table[person].items():
-        identity = by_text[text]
-        own = identity.own if names.scan_id(identity.own) in request.key.held else names.typed_entities(text)
-        if earlier and pd.notna(visit := table.at[line, earlier]):
-            own = own | {"ses": names.session_label(visit)}
-        identity = replace(identity, origin=text, own=own)
+        visit = table.at[line, earlier] if earlier else None
+        given = {"ses": names.session_label(visit)} if isinstance(visit, str) else {}
+        as_typed = names.typed_entities(text) | given
+        own = as_typed if names.scan_id(as_typed) in request.key.held else by_text[text].own | given
+        identity = replace(by_text[text], origin=text, own=own)
         if session and pd.notna(label := session.labels[line]):
             entities = identity.entities | {"ses": label}
             identity = replace(

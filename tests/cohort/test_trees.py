@@ -33,6 +33,16 @@ TREES = {
         "PPMI/" + LONI.format(9001, "sag_3D_FSPGR_BRAVO", "2011-03-01", 2001, "PPMI"): "9001_ses-d0000",
         "PPMI/" + LONI.format(9001, "T1-anatomical", "2011-03-31", 2002, "PPMI"): "9001_ses-d0030",
     },
+    "aibl": {
+        "10/MPRAGE/2006-10-17_12_53_00.0/I9086/AIBL_10_MR_T1_20100128143541_S78_I9086": "10_ses-d0000",
+        "10/MPRAGE/2006-11-17_12_53_00.0/I9087/AIBL_10_MR_T1_20100128143541_S79_I9087": "10_ses-d0031",
+    },
+    "nki": {
+        "A09326/BAS1/T1": "A09326_ses-BAS1",
+        "A09326/FLU1/T1": "A09326_ses-FLU1",
+        "A09399/BAS1/T1": "A09399_ses-BAS1",
+    },
+    "echoes": {"P01_MPRAGE_e1": "P01_run-1", "P01_MPRAGE_e2": "P01_run-2"},
     "abide": {
         "Pitt/0059002/session_1/anat_1/mprage": "0059002_ses-session1",
         "UM_1/0059003/session_1/anat_1/mprage": "0059003_ses-session1",
@@ -149,6 +159,11 @@ TREES = {
         "Lyon/20110513/T1": "20110513",
         "Lyon/20110099/T1": "20110099",
     },
+    "versions": {"stats-v5.1": "statsv51", "stats-v7.4": "statsv74"},
+    "large sites": {f"{site}_{n:03}": f"{site}{n:03}" for site in (11, 12) for n in range(13)},
+    "a site with a number": {
+        n: n.replace("_", "") for n in ("Leiden_2180_s0101", "Leiden_2180_s0102", "Oulu_s0201", "Oulu_s0202")
+    },
     "sex and age": {"A01_M72": "A01M72", "A02_M65": "A02M65"},
     "a prefix that is not SPM's": {"01": "01", "p101": "p101", "m01": "m01"},
 }
@@ -193,6 +208,11 @@ def test_the_listed_trees(real_data, tree, cohort, people):
         (["P01/883101", "P01/912002", "P02/771003"], [3, 2]),
         (["P01_1", "P01_2", "P02_1"], [3, 2]),
         (["101a_T1", "101b_T1"], [2, 1]),
+        (["P01_drug", "P01_placebo", "P02_drug"], [3, 2]),
+        (["x_01_a_1", "x_01_b_1", "x_02_a_1"], [3, 2]),
+        (["ann/ann_1", "ann/ann_2", "bob/bob_1"], [3, 2]),
+        (["Lyon/T1_ann", "Lyon/T1_bob", "Paris/T1_ann"], [3, 2, 2]),
+        (["A0008326/BAS1/T1", "A0008326/FLU1/T1"], [2, 1]),
     ],
 )
 def test_two_possible_readings_stop_the_run_and_each_offer_works(tree, paths, people):
