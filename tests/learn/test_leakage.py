@@ -4,6 +4,7 @@ The simulated sites differ in age, sex and diagnosis. Everyone has a twin with n
 have a second scan, and some are in the store again under another id. Controls show that each would leak.
 """
 
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -54,8 +55,8 @@ MODELS = {
 }
 
 
-def noise_store(output, signal=0.0):
-    rng = np.random.default_rng(0)
+def noise_store(output, signal=0.0, seed=0):
+    rng = np.random.default_rng(seed)
     family = np.repeat(np.arange(FAMILIES), 2)
     site = family % 4
     age = (rng.uniform(18, 30, FAMILIES) + 17 * (np.arange(FAMILIES) % 4))[family]
@@ -91,8 +92,13 @@ def noise_store(output, signal=0.0):
 
 
 @pytest.fixture(scope="module")
-def noise(tmp_path_factory):
-    return noise_store(tmp_path_factory.mktemp("noise"))
+def noise_of_seed(tmp_path_factory):
+    return cache(lambda seed: noise_store(tmp_path_factory.mktemp("noise"), seed=seed))
+
+
+@pytest.fixture(scope="module")
+def noise(noise_of_seed):
+    return noise_of_seed(0)
 
 
 def experiment(*parts, **settings):
@@ -125,9 +131,11 @@ def cases():
 
 
 @pytest.mark.parametrize(("model", "split", "harmonisation"), list(cases()))
-def test_noise_scores_at_chance(noise, tmp_path, model, split, harmonisation):
+def test_noise_scores_at_chance(noise_of_seed, tmp_path, model, split, harmonisation):
+    """Where two sites hold the two classes, one cohort's AUC has an SD of up to 0.2, so several are drawn."""
     settings = experiment(MODELS[model], HARMONISATIONS[harmonisation], split=SPLITS[split])
-    assert skill(noise, settings, tmp_path) < CHANCE
+    seeds = range(6 if model == "logistic" else 1)
+    assert np.mean([skill(noise_of_seed(seed), settings, tmp_path) for seed in seeds]) < CHANCE
 
 
 @pytest.mark.parametrize("covariate", ["age", "birth_year"])

@@ -18,8 +18,9 @@ import pytest
 from typer.testing import CliRunner
 
 from benchmarks.learn_cohorts import planted_store
+from brainprep.cli import learn
 from brainprep.cli.learn import app
-from brainprep.learn import jobs
+from brainprep.learn import train
 from brainprep.learn.declared import declared
 from featurestore import Feature, Store, Writer
 from featurestore.grids import Grid
@@ -57,7 +58,7 @@ def cohort(output, people=32, side=32, diagnoses=("control", "patient"), prefix=
 
 @pytest.fixture
 def small(tmp_path, monkeypatch):
-    def shrunk(output, experiment):
+    def shrunk(experiment):
         training = {} if experiment.transfer == "linear" or not experiment.is_network else {"epochs": 1}
         changes = {
             "training": experiment.training.model_copy(update=training),
@@ -67,10 +68,13 @@ def small(tmp_path, monkeypatch):
             "members": min(experiment.members, 2),
             "explain": None,  # these volumes are not on an atlas's grid
         }
-        return whole(output, experiment.model_copy(update=changes))
+        return experiment.model_copy(update=changes)
 
-    whole = jobs.train
-    monkeypatch.setattr(jobs, "train", shrunk)
+    run_whole = learn._run
+    monkeypatch.setattr(
+        learn, "_run", lambda output, experiments: run_whole(output, [*map(shrunk, experiments)])
+    )
+    monkeypatch.setattr("brainprep.learn.train", lambda output, experiment: train(output, shrunk(experiment)))
     monkeypatch.chdir(tmp_path)
 
 
