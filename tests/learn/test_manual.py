@@ -71,9 +71,7 @@ def small(tmp_path, monkeypatch):
         return experiment.model_copy(update=changes)
 
     run_whole = learn._run
-    monkeypatch.setattr(
-        learn, "_run", lambda output, experiments: run_whole(output, [*map(shrunk, experiments)])
-    )
+    monkeypatch.setattr(learn, "_run", lambda output, chosen: run_whole(output, [*map(shrunk, chosen)]))
     monkeypatch.setattr("brainprep.learn.train", lambda output, experiment: train(output, shrunk(experiment)))
     monkeypatch.chdir(tmp_path)
 
