@@ -59,7 +59,7 @@ def remove(output: Path, names: Sequence[str], *, gone: bool = False) -> Removal
         history = History(layout, store)
         scans, withdrawn = _known_scans(history), Withdrawn.load(layout)
         key = Key(layout.root)
-        names = [name if name in scans else key.participant_id(name) or name for name in names]
+        names = [own for name in names for own in key.output_ids(name)]
         chosen = {name: _scans_named(name, scans, withdrawn) for name in names}
         for name, found in chosen.items():
             withdrawn.add(name, _sources(found, history))
@@ -92,7 +92,7 @@ def readmit(output: Path, names: Sequence[str]) -> None:
     layout, _ = _places(output)
     withdrawn = Withdrawn.load(layout)
     key = Key(layout.root)
-    for name in dict.fromkeys(key.participant_id(name) or name for name in names):
+    for name in dict.fromkeys(own for name in names for own in key.output_ids(name)):
         if not withdrawn.has_id(name):
             raise UsageError(f"'{name}' is not kept out of {output}.", "Give the id as it was removed.")
         withdrawn.readmit(name)

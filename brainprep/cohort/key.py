@@ -134,12 +134,15 @@ class Key:
                 found[scan_id] = [Alias(f"sub-{person}", session), *others]
         return found
 
-    def participant_id(self, text: str) -> str | None:
-        """The id in OUTPUT of the person whom the input calls `text`, if that differs."""
-        label = names.typed_entities(text)["sub"]
-        people = (entry.scan_id for entry in self._saved.scans.values() if entry.participant == label)
-        found = next((names.id_entities(scan_id)["sub"] for scan_id in people), self._removed_label(label))
-        return found and f"sub-{found}"
+    def output_ids(self, text: str) -> list[str]:
+        """The participants in OUTPUT whom the input calls `text`; or else `text`, as for a scan's id."""
+        entities = names.typed_entities(text)
+        if len(entities) > 1 or any(scan_id.partition("_")[0] == text for scan_id in self.held):
+            return [text]
+        entries = (entry for entry in self._saved.scans.values() if entry.participant == entities["sub"])
+        labels = {names.id_entities(entry.scan_id)["sub"] for entry in entries}
+        labels = labels or set(filter(None, [self._removed_label(entities["sub"])]))
+        return [f"sub-{label}" for label in sorted(labels)] or [text]
 
     def forget(self, scan_ids: Collection[str]) -> None:
         """Delete these scans' entries. Their person's own id, and nothing else, still gives the pseudonym."""

@@ -118,6 +118,8 @@ def test_a_person_of_each_visit_stays_so_but_not_silently(tree, run, tmp_path):
     cohort = run("id,sex\nP01,F\n")
     assert cohort.table["sex"].to_dict() == {"sub-20190301": "female", "sub-20200411": "female"}
     assert "one person under several" in warnings(cohort)
+    assert Key(tmp_path / "out").output_ids("P01") == ["sub-20190301", "sub-20200411"]
+    assert Key(tmp_path / "out").output_ids("sub-P01_ses-x") == ["sub-P01_ses-x"]
     with pytest.raises(UsageError, match=r"would change 2 id.*sub-20190301 to sub-P01_ses-d0000"):
         run(layout="{participant}/{session}/*")
     assert list(run(change_ids=True).table.index) == ["sub-P01_ses-d0000", "sub-P01_ses-d0407"]
@@ -150,7 +152,7 @@ def test_a_forgotten_person_leaves_no_trace_and_is_still_recognised(series, run,
     )
     shutil.rmtree(tmp_path / "in/a")
     series("in/b", PatientID="H8831002", StudyDate="20250101")
-    assert Key(tmp_path / "out").participant_id("H8831002") == scan.participant_id
+    assert Key(tmp_path / "out").output_ids("H8831002") == [scan.participant_id]
     assert run().scans[0].participant_id == scan.participant_id
 
 
