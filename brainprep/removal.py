@@ -92,7 +92,7 @@ def readmit(output: Path, names: Sequence[str]) -> None:
     layout, _ = _places(output)
     withdrawn = Withdrawn.load(layout)
     key = Key(layout.root)
-    for name in dict.fromkeys(own for name in names for own in key.output_ids(name)):
+    for name in dict.fromkeys(own for text in names for own in key.output_ids(text)):
         if not withdrawn.has_id(name):
             raise UsageError(f"'{name}' is not kept out of {output}.", "Give the id as it was removed.")
         withdrawn.readmit(name)
