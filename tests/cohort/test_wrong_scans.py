@@ -4,6 +4,7 @@ import json
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -91,3 +92,14 @@ def test_voxels_of_one_mm_with_an_origin_are_geometry(save):
 def test_a_contrast_agent_is_read_from_the_name_or_sidecar(tmp_path, name, sidecar, expected):
     (tmp_path / f"{name}.json").write_text(json.dumps(sidecar))
     assert names_contrast_agent(tmp_path / f"{name}.nii.gz") == expected
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [({}, False), ({"ContrastBolusAgent": "Dotarem"}, True), ({"SeriesDescription": "T1 post gad"}, True)],
+)
+def test_a_contrast_agent_is_read_from_dicom(real_series, tmp_path, tags, expected):
+    dataset = pydicom.dcmread(min(path for path in real_series.rglob("*") if path.is_file()))
+    dataset.update(tags)
+    dataset.save_as(tmp_path / "slice.dcm")
+    assert names_contrast_agent(tmp_path / "slice.dcm") == expected
