@@ -26,9 +26,10 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAU
 
 
 def real_scan(name: str) -> Path:
-    """`aomic`, `bert`, a MICCAI number, an IXI id, or the start of a name in `hard/`."""
+    """`aomic`, `bert`, a MICCAI number, an IXI id, or the start of a name in another set."""
     patterns = {"aomic": "freesurfer/aomic-0001/mri/orig.mgz", "bert": "freesurfer/bert-v6/mri/norm.mgz"}
     pattern = f"ixi-2mm/sub-{name}/anat/*.nii.gz" if name.startswith("IXI") else f"*/{name}*_T1w.nii.gz"
+    pattern = f"aseg-heads/{name}_T1.mgz" if name.startswith("omega") else pattern
     (path,) = real_data().glob(patterns.get(name, pattern))
     return path
 

@@ -67,3 +67,55 @@ def biased_and_noisy(head: np.ndarray, bias: float, sigma: float) -> np.ndarray:
     field = np.exp(bias * (np.sin(1.1 * x + 0.5) + np.cos(1.3 * y) * np.sin(1.2 * z + 1)) / 2)
     real, imaginary = sigma * np.random.default_rng(0).standard_normal((2, *head.shape), np.float32)
     return np.hypot(head * field + real, imaginary)
+
+
+def mirrored(image: nib.Nifti1Image) -> nib.Nifti1Image:
+    """Left and right exchanged."""
+    return nib.Nifti1Image(image.dataobj, np.diag([-1, 1, 1, 1]) @ image.affine)
+
+
+def with_gamma(head: np.ndarray, gamma: float) -> np.ndarray:
+    return head.max() * (head.clip(min=0) / head.max()) ** gamma
+
+
+def with_contrast(head: np.ndarray, gm: float, wm: float, factor: float) -> np.ndarray:
+    """The step in intensity from grey to white matter, times `factor`. Air and white matter stay."""
+    return np.interp(head, [0, gm, wm, 100 * wm], [0, wm - factor * (wm - gm), wm, 100 * wm])
+
+
+def flattened(head: np.ndarray, part: np.ndarray, wm: float) -> np.ndarray:
+    """`part` and its edge as bright as white matter, as an intensity normalisation can leave a nucleus."""
+    weight = ndimage.gaussian_filter(ndimage.binary_dilation(part).astype(np.float32), 0.7)
+    return head + weight * (wm - head)
+
+
+def contraction(part: np.ndarray, loss: float, sheet: np.ndarray | None = None) -> np.ndarray:
+    """A smooth warp that takes the share `loss` of a part's volume, along the gradient of its blurred mask.
+
+    A part of a `sheet`, such as the cortex, is thinned instead: its borders within the sheet stay in place.
+    The result holds, for `warped`, the step in voxels from each new voxel to its source.
+    """
+    (box,) = ndimage.find_objects(part.astype(np.uint8))
+    box = tuple(slice(max(side.start - 12, 0), side.stop + 12) for side in box)
+    inside = part[box].astype(np.float32)
+    if sheet is None:
+        outward = -np.stack(np.gradient(ndimage.gaussian_filter(inside, 3.0)))
+    else:
+        outward = -np.stack(np.gradient(ndimage.gaussian_filter(sheet[box].astype(np.float32), 1.5)))
+        outward *= ndimage.gaussian_filter(
+            ndimage.binary_dilation(inside, iterations=3).astype(np.float32), 1.0
+        )
+    strength = 2.0
+    for _ in range(8):
+        strength *= loss / (1 - warped(inside, strength * outward, order=1).sum() / inside.sum())
+    steps = np.zeros((3, *part.shape), np.float32)
+    steps[:, *box] = strength * outward
+    return steps
+
+
+def warped(head: np.ndarray, steps: np.ndarray, order: int = 3) -> np.ndarray:
+    moves = steps.any(0)
+    sources = np.argwhere(moves).T + steps[:, moves]
+    result = head.astype(np.float32)
+    result[moves] = ndimage.map_coordinates(result, sources, order=order, mode="nearest").clip(min=0)
+    return result * (head > 0) if order > 1 else result

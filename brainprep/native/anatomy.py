@@ -13,10 +13,12 @@ SHARPENING = 0.6  # of the brain's edge, which reopens sulci that are narrower t
 THICK_CORTEX_VOXELS, BAR_PER_VOXEL, HIGHEST_BAR = 3.0, 0.3, 0.6
 RIM_BAR = 0.5  # the same bar for grey that touches both WM and CSF
 RIM_WM_SHARE = 0.55  # of a mixture of WM and CSF that is as bright as GM
+# Folia and the fissures between them are finer than a voxel, so the cerebellum's edge is darker on the scale.
+FOLIA_RAMP, FOLIA_BAR = (1.3, 1.8), 0.45
 CEREBELLAR_CORTEX = ("ExtCbe", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10")
 
 
-def with_anatomy(fractions: Tensor, mask: Tensor, points: Tensor) -> Tensor:
+def with_anatomy(fractions: Tensor, scale: Tensor, mask: Tensor, points: Tensor) -> Tensor:
     """GM and WM of the mask's voxels, whose places in the template are `points`.
 
     The falx, tentorium and sinuses become CSF, and rims between WM and CSF are shared between those two.
@@ -33,8 +35,10 @@ def with_anatomy(fractions: Tensor, mask: Tensor, points: Tensor) -> Tensor:
     gm *= _step(expected - bar)
     rim = gm * (dilate(white) * dilate(1 - brain))[mask] * _step(RIM_BAR - expected)
     gm, wm = gm - rim, wm + RIM_WM_SHARE * rim
-    blades = wm * sample(_folia(), points)
-    return torch.stack([gm + blades, wm - blades])
+    low, high = FOLIA_RAMP
+    solid = ((scale[mask] - low) / (high - low)).clamp_(0, 1) * _step(expected - FOLIA_BAR)
+    folia = sample(_folia(), points)
+    return torch.stack([gm.lerp(solid, folia), wm * (1 - folia)])
 
 
 @template_cache

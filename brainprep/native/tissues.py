@@ -57,16 +57,21 @@ class Tissues(NamedTuple):
         )
 
 
-def global_levels(values: Tensor) -> Levels:
-    """Three intensity clusters, by k-means."""
-    values = values[::7].clamp(max=quantile(values, 0.995))
-    means = values.new_tensor([0.3, 0.65, 0.95]) * quantile(values, 0.9)
-    for _ in range(20):
-        label = torch.bucketize(values, (means[1:] + means[:-1]) / 2)
-        means = torch.bincount(label, values, 3) / torch.bincount(label, minlength=3)
-    if not means.isfinite().all():
+def global_levels(values: Tensor, expected: Tensor) -> Levels:
+    """First levels, from the brain's `values` and the GM and WM that the affine alone `expected` of them.
+
+    Clusters of intensity will not do: a tightly stripped brain has so little CSF that dark cortex is taken
+    for it.
+    """
+    csf, gm, wm = (
+        quantile(values, 0.01),
+        float(values[expected[0] > 0.7].median()),
+        float(values[expected[1] > 0.95].median()),
+    )
+    if not (gm >= csf and wm > csf):
         raise ScanError("The brain does not show three tissues.", "Is it a T1-weighted scan?")
-    return Levels(*means)
+    grey = np.clip((gm - csf) / (wm - csf), 0.1, 0.95)  # whether the contrast is T1 is for QC to say
+    return Levels(*values.new_tensor([csf, csf + grey * (wm - csf), wm]))
 
 
 def tissue_scale(image: Tensor, levels: Levels) -> Tensor:

@@ -65,10 +65,10 @@ def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> V
     def in_template(inverse: Volume) -> Tensor:
         return aligned_points + sample(inverse, aligned_points, extend=True).T
 
-    levels = tissues.global_levels(image.data[mask.data])
+    symmetric_target = guide.priors.like(guide.priors.data[:2])
+    levels = tissues.global_levels(image.data[mask.data][::7], sample(symmetric_target, aligned_points[::7]))
     guess = tissues.fractions(tissues.tissue_scale(image.data, levels)) * mask.data
     # The guess takes bright nuclei for WM. Were they to pull, the warp would shrink their priors away.
-    symmetric_target = guide.priors.like(guide.priors.data[:2])
     warp = register(
         aligned(guess), symmetric_target, no_warp(guide.target.grid), FIRST_WARP, weight=1 - guide.faint
     )
@@ -88,7 +88,7 @@ def run_vbm(corrected: Volume, brain_mask: Volume, to_template: np.ndarray) -> V
     warp = unfold(warp, VBM_GRID)
 
     points = in_template(invert(warp))
-    gm, wm = with_anatomy(found.fractions, mask.data, points)
+    gm, wm = with_anatomy(found.fractions, found.scale, mask.data, points)
     anatomy = join_structures(
         torch.stack([gm, wm, 1 - gm - wm]), points, deep, shares, deep.where[mask.data], lesions[mask.data]
     )

@@ -57,7 +57,7 @@ def test_pure_tissues_are_pure():
 
 def test_a_flat_image_is_refused():
     with pytest.raises(ScanError, match="three tissues"):
-        tissues.global_levels(torch.ones(1000))
+        tissues.global_levels(torch.ones(1000), torch.ones(2, 1000))
 
 
 def layered_brain(ventricle_mm):
@@ -67,14 +67,27 @@ def layered_brain(ventricle_mm):
     gm, wm = ((radius > 30) & (radius < 34)).float(), ((radius > ventricle_mm) & (radius <= 30)).float()
     image = Volume(gaussian(0.15 + 0.45 * gm + 0.85 * wm, 0.8), grid.affine)
     ventricles, deep = (radius < ventricle_mm + 4).float(), (radius < 25).float()
-    return image, radius < 38, Priors(gaussian(gm, 1), gaussian(wm, 1), 0 * gm, ventricles, deep), gm
+    return (
+        image,
+        radius < 38,
+        Priors(gaussian(gm, 1), gaussian(wm, 1), 0 * gm, ventricles, deep, deep, deep),
+        gm,
+    )
+
+
+def test_dark_cortex_is_not_taken_for_csf_in_a_tightly_stripped_brain():
+    gm, wm = torch.linspace(0.4, 0.6, 600), torch.linspace(0.95, 1.05, 380)
+    values = torch.cat([torch.full((20,), 0.15), gm, wm])
+    expected = torch.stack([(values > 0.3) & (values < 0.7), values > 0.7]).float()
+    brain = tissues.fractions(tissues.tissue_scale(gm, tissues.global_levels(values, expected))).sum(0)
+    assert brain.mean() > 0.85
 
 
 def test_grey_matter_does_not_depend_on_the_size_of_the_ventricles():
     found = []
     for ventricle_mm in (7, 15):
         image, mask, priors, gm = layered_brain(ventricle_mm)
-        start = tissues.global_levels(image.data[mask])
+        start = tissues.global_levels(image.data[mask], torch.stack([priors.gm, priors.wm])[:, mask])
         found.append(float(tissues.segment(image, mask, priors, start).fractions[0].sum() / gm.sum()))
     assert found[0] == pytest.approx(found[1], abs=0.01)
     assert found[1] == pytest.approx(1, abs=0.15)

@@ -23,5 +23,5 @@ def test_borders_share_tissue_without_losing_it_or_crossing_the_midline():
 def test_grey_far_from_white_matter_stays_only_where_the_template_has_it():
     grey = torch.stack([torch.ones(1, 1, 2), torch.zeros(1, 1, 2)])
     outside_and_amygdala = torch.tensor([[0.0, -100, 60], [23, -4, -19]])
-    gm, _ = with_anatomy(grey, grey[0].bool(), outside_and_amygdala)
+    gm, _ = with_anatomy(grey, 2 * grey[0], grey[0].bool(), outside_and_amygdala)
     assert gm.tolist() == pytest.approx([0, 1])

@@ -26,6 +26,7 @@ from featurestore.errors import ScanError
 SPREAD, SPREADS = 0.2, {"Hip": 0.14, "Amy": 0.14, "cortex": 0.14, "wm": 0.4}
 DEGREES_OF_FREEDOM = 6  # of Student's t
 FLUID_LEVEL = 1.3  # on the tissue scale; narrow spaces never reach pure CSF's 1
+DARKEST_TISSUE = 1.8  # or a cavity would count as the nucleus that it has replaced
 SMALLEST_PRIOR = 0.003  # of any structure, for a voxel to be classified
 
 
@@ -75,6 +76,7 @@ def _profile(scale: Tensor, where: Tensor) -> Tensor:
 def _shares(priors: Tensor, dark: Tensor, values: Tensor, bright: Tensor) -> Tensor:
     """A voxel is a mixture of its dark and bright sides, so an edge of WM and CSF is never taken for grey."""
     means = priors**2 @ values / priors.square().sum(1).clamp(min=1e-6)
+    means.clamp_(min=DARKEST_TISSUE)
     means[rows(*VENTRICLES, "csf")] = FLUID_LEVEL
     spreads = torch.tensor([SPREADS.get(name, SPREAD) for name in CLASSES])[:, None]
 

@@ -28,7 +28,7 @@ class Level(NamedTuple):
 
 # An elastic warp finds the structures, but holds them to the template's size. The fluid one lets go.
 ELASTIC, FLUID = Level(2.0, 4.0, 6, elastic=True), Level(1.25, 3.0, 10, elastic=False)
-MEMBRANE, BENDING, DAMPING = 0.2, 16.0, 0.002  # weights of a field's slopes, curvatures and size
+MEMBRANE, BENDING, DAMPING = 0.2, 10.0, 0.002  # weights of a field's slopes, curvatures and size
 WINDOW_MM = 3.0  # sigma of the neighbourhood in which the two images' intensities are related
 NOISE_VARIANCE = 0.01  # on the tissue scale: weaker patterns hardly pull
 OUTLIER_VARIANCE = 4.0  # a residual of two local standard deviations has half the weight

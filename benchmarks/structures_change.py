@@ -1,0 +1,162 @@
+"""The share of a known local loss that is found: in structures, cortical regions and thickness.
+
+Real heads are warped so that manually labelled parts lose a known share of their volume. Parts that lie far
+apart are changed in the same image. A structure is drawn in from all sides. A cortical region is thinned, as
+by atrophy, or drawn in, which also slides its borders along the cortex.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from nibabel.affines import apply_affine
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from benchmarks import variations
+from benchmarks.harness import Scorecard
+from benchmarks.structures_runs import MAIN, NUCLEI, Segmented, head, kept, manual_labels, segmented
+from brainprep.native.surface import measures
+from brainprep.native.surface.stream import Hemisphere, run_surfaces
+from featurestore.cortex import DESIKAN
+from featurestore.neuromorphometrics import FIRST_CORTICAL_ID, REGIONS
+from featurestore.structures import STRUCTURES
+
+HEADS = ("1005", "1110")  # held out
+LOSSES = (0.15, 0.05)
+GROUPS = (
+    ("left_hippocampus", "right_putamen"),
+    ("left_amygdala", "right_caudate"),
+    ("left_thalamus", "right_pallidum"),
+)
+APART_MM = 14.0  # a warp has all but ended this far from its part
+CORTICAL_LOSS = 0.15
+FEW_IMAGES = 2  # of those with cortical losses: about 20 regions, for the slower or secondary measures
+LEAST_THINNING_MM = 0.05  # of a Desikan region, for its share to mean something
+_ATLAS_IDS = {s.name: s.atlas_id for s in STRUCTURES} | {region.name: region.atlas_id for region in REGIONS}
+
+
+@cache
+def _labels(name: str) -> np.ndarray:
+    return np.asarray(manual_labels(name).dataobj)
+
+
+@cache
+def _voxels(name: str, part: str) -> KDTree:
+    return KDTree(np.argwhere(_labels(name) == _ATLAS_IDS[part])[::5])
+
+
+def _are_apart(name: str, one: str, other: str) -> bool:
+    return not _voxels(name, one).count_neighbors(_voxels(name, other), APART_MM)
+
+
+def _steps(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool) -> np.ndarray:
+    cortex = _labels(name) >= FIRST_CORTICAL_ID if thinned else None
+    return sum(variations.contraction(_labels(name) == _ATLAS_IDS[part], loss, cortex) for part in parts)
+
+
+def _after_loss(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool = False) -> Segmented:
+    def image() -> nib.Nifti1Image:
+        scan = head(name)
+        data = variations.warped(scan.get_fdata(dtype=np.float32), _steps(name, parts, loss, thinned=thinned))
+        return nib.Nifti1Image(data, scan.affine)
+
+    return segmented(f"{name}-{parts[0]}-{'thinned' if thinned else 'drawn-in'}-{loss}", image)
+
+
+def structure_shares(name: str, loss: float) -> tuple[dict[str, float], list[float]]:
+    """By kind of structure; and by how many per cent the main structures move that lie far from the loss."""
+    before, shares, distant = segmented(name).structures, {}, []
+    for parts in GROUPS:
+        lost = 1 - _after_loss(name, parts, loss).structures / before
+        for structure in STRUCTURES:
+            if structure.name in parts:
+                shares[structure.kind] = lost[structure.name] / loss
+            elif structure.kind in MAIN and all(_are_apart(name, structure.name, part) for part in parts):
+                distant.append(100 * abs(lost[structure.name]))
+    return shares, distant
+
+
+def cortical_groups(name: str) -> list[tuple[str, ...]]:
+    """Each cortical region once, on either side, in as few images as a first fit gives."""
+    groups: list[list[str]] = []
+    for region in (r.name[1:] for r in REGIONS if r.left and r.atlas_id >= FIRST_CORTICAL_ID):
+        for group, part in ((group, side + region) for group in [*groups, []] for side in "lr"):
+            if all(_are_apart(name, part, other) for other in group):
+                if not group:
+                    groups.append(group)
+                group.append(part)
+                break
+    return [tuple(group) for group in groups]
+
+
+def cortical_shares(name: str, *, thinned: bool, images: int | None = None) -> pd.Series:
+    before, shares = segmented(name).regions, {}
+    for parts in cortical_groups(name)[:images]:
+        lost = 1 - _after_loss(name, parts, CORTICAL_LOSS, thinned=thinned).regions / before
+        shares |= {part[1:]: lost[part] / CORTICAL_LOSS for part in parts}
+    return pd.Series(shares)
+
+
+def _surfaces(key: str, found: Segmented) -> list[Hemisphere]:
+    vbm = found.vbm
+    return kept(f"{key}.surfaces", lambda: run_surfaces(vbm.scale, vbm.atlas, vbm.warp, found.to_template))
+
+
+def _carried(vertices: np.ndarray, steps: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """Where the warp takes these points of the first image."""
+    start = moved = apply_affine(np.linalg.inv(affine), vertices).T
+    for _ in range(5):
+        moved = start - np.stack([ndimage.map_coordinates(step, moved, order=1) for step in steps])
+    return apply_affine(affine, moved.T).astype(np.float32)
+
+
+def thickness_shares(name: str) -> Iterator[float]:
+    """For each Desikan region that thins. The truth is the first image's surfaces, carried by the warp."""
+    before, affine = _surfaces(name, segmented(name)), head(name).affine
+    for parts in cortical_groups(name)[:FEW_IMAGES]:
+        after = _surfaces(f"{name}-{parts[0]}", _after_loss(name, parts, CORTICAL_LOSS, thinned=True))
+        steps = _steps(name, parts, CORTICAL_LOSS, thinned=True)
+        for first, second in zip(before, after, strict=True):
+            white, pial = (_carried(surface, steps, affine) for surface in (first.white, first.pial))
+            true = _regional(first.maps | {"thickness": measures.thickness(first.mesh, white, pial)})
+            thinning = _regional(first.maps) - true
+            found = _regional(first.maps) - _regional(second.maps)
+            yield from (found / thinning)[thinning > LEAST_THINNING_MM]
+
+
+def _regional(maps: Mapping[str, np.ndarray]) -> np.ndarray:
+    return ndimage.mean(maps["thickness"], maps["desikan"], np.arange(1, len(DESIKAN) + 1))
+
+
+def score_structures(card: Scorecard, names: tuple[str, ...], loss: float) -> None:
+    shares, distant = zip(*(structure_shares(name, loss) for name in names), strict=True)
+    table, moves = 100 * pd.DataFrame(shares), np.concatenate(distant)
+    for kind in NUCLEI:
+        card.target(f"Loss of {loss:.0%}: found in the {kind}, %", table[kind].mean(), ">=", 70)
+    card.note(f"Loss of {loss:.0%}: found in the worst single case, %", table.min(axis=None))
+    for comparison, limit in ((">=", 85), ("<=", 115)):
+        card.target(f"Loss of {loss:.0%}: found on average, %", table.mean(axis=None), comparison, limit)
+    card.note(f"Loss of {loss:.0%}: distant structures move, median, %", np.median(moves))
+    card.note(f"Loss of {loss:.0%}: distant structures move, worst, %", moves.max())
+
+
+def main() -> None:
+    card, names = Scorecard(), tuple(sys.argv[1:]) or HEADS
+    for loss in LOSSES:
+        score_structures(card, names, loss)
+    for measure, shares in (
+        ("GM of thinned cortex", cortical_shares(names[0], thinned=True).to_numpy()),
+        ("GM of cortex drawn in", cortical_shares(names[0], thinned=False, images=FEW_IMAGES).to_numpy()),
+        ("thickness", np.array(list(thickness_shares(names[0])))),
+    ):
+        card.target(f"Found in {measure}: mean of {len(shares)} regions, %", 100 * shares.mean(), ">=", 85)
+        card.target(f"Found in {measure}: worst region, %", 100 * shares.min(), ">=", 70)
+    card.finish()
+
+
+if __name__ == "__main__":
+    main()
