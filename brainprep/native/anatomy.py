@@ -14,7 +14,7 @@ THICK_CORTEX_VOXELS, BAR_PER_VOXEL, HIGHEST_BAR = 3.0, 0.3, 0.6
 RIM_BAR = 0.5  # the same bar for grey that touches both WM and CSF
 RIM_WM_SHARE = 0.55  # of a mixture of WM and CSF that is as bright as GM
 # Folia and the fissures between them are finer than a voxel, so the cerebellum's edge is darker on the scale.
-FOLIA_RAMP, FOLIA_BAR = (1.3, 1.8), 0.45
+FOLIA_RAMP, FOLIA_BAR = (1.3, 1.8), 0.5
 CEREBELLAR_CORTEX = ("ExtCbe", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10")
 
 
@@ -36,17 +36,21 @@ def with_anatomy(fractions: Tensor, scale: Tensor, mask: Tensor, points: Tensor)
     rim = gm * (dilate(white) * dilate(1 - brain))[mask] * _step(RIM_BAR - expected)
     gm, wm = gm - rim, wm + RIM_WM_SHARE * rim
     low, high = FOLIA_RAMP
-    solid = ((scale[mask] - low) / (high - low)).clamp_(0, 1) * _step(expected - FOLIA_BAR)
-    folia = sample(_folia(), points)
-    return torch.stack([gm.lerp(solid, folia), wm * (1 - folia)])
+    solid = ((scale[mask] - low) / (high - low)).clamp_(0, 1)
+    folia, inside = sample(_folia(), points)
+    return torch.stack([gm.lerp(solid * _step(inside - FOLIA_BAR), folia), wm * (1 - folia)])
 
 
 @template_cache
 def _folia() -> Volume:
-    """The cerebellar cortex, fading out towards the trunk of white matter, whose edge the image draws."""
+    """The cerebellar cortex, fading out towards the trunk of white matter, whose edge the image draws.
+
+    The second channel is the template's brain, which tells the cerebellum from the tentorium and sinuses.
+    """
     atlas = template("atlas_vbm")
     trunk = atlas.like(among(atlas.data, "CbeWM", "Bst")).smooth(1.5).data
-    return atlas.like(among(atlas.data, *CEREBELLAR_CORTEX) * (1 - 2.5 * trunk).clamp(min=0))
+    folia = among(atlas.data, *CEREBELLAR_CORTEX) * (1 - 2.5 * trunk).clamp(min=0)
+    return atlas.like(torch.stack([folia, template("gm").data + template("wm").data]))
 
 
 def _step(excess: Tensor) -> Tensor:
