@@ -11,6 +11,7 @@ import gzip
 import json
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -58,6 +59,18 @@ def write_dataset(root: Path, scans: int) -> None:
     (root / "dataset_description.json").write_text(json.dumps({"Name": "Simulated", "BIDSVersion": "1.9.0"}))
 
 
+def link_as_dated_tree(dataset: Path, root: Path) -> None:
+    """The same scans with no BIDS label, so that person and visit are inferred and joined by date."""
+    rows = ["id,scan_date,dob"]
+    for number, scan in enumerate(sorted(dataset.rglob("*.nii.gz"))):
+        person, day = f"P{number // 2:06}", date(2015, 1, 1) + timedelta(number % 1000)
+        folder = root / f"site{number // 2 % 30}" / person / str(day) / "anat_1"
+        folder.mkdir(parents=True)
+        (folder / "mprage.nii.gz").hardlink_to(scan)
+        rows.append(f"{person},{day},1960-01-15")
+    (root / "participants.csv").write_text("\n".join(rows))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scans", type=int, default=10_000)
@@ -73,12 +86,15 @@ def main() -> None:
         peer = cost_of([arguments.peer_python, "-c", PYBIDS, root, scans])
         loaded = cost_of([sys.executable, "-c", LOAD, root])
         checked = cost_of([*check, root], stdout=subprocess.DEVNULL)
+        link_as_dated_tree(root, dated := Path(scratch, "dated"))
+        inferred = cost_of([*check, dated], stdout=subprocess.DEVNULL)
         smaller = cost_of([*check, tenth], stdout=subprocess.DEVNULL)
     card.note(f"finding {scans:,} scans, brainprep (s)", ours.seconds)
     card.note(f"finding {scans:,} scans, pybids (s)", peer.seconds)
     card.target("finding scans, times as fast as pybids", peer.seconds / ours.seconds, ">=", 10)
     card.note("loading the cohort, with tables and sidecars (s)", loaded.seconds)
     card.target(f"check on {scans:,} scans (s)", checked.seconds, "<", 30)
+    card.target(f"check on {scans:,} scans in dated folders (s)", inferred.seconds, "<", 30)
     card.note(f"check on {scans:,} scans, peak memory (GB)", checked.peak_gb)
     card.note(f"check on {scans // 10:,} scans (s)", smaller.seconds)
     card.finish()

@@ -36,7 +36,6 @@ _SKIPPED_FOLDERS = {
     "meg",
 }
 _NOT_DICOM = (*TABLE_SUFFIXES, ".json", ".bval", ".bvec", ".md", ".pdf", ".png", ".jpg", ".html", ".xml")
-_VOXEL_FILES = (".img", ".img.gz", ".rec")
 _UNREAD_FORMATS = (".zip", ".tar", ".tar.gz", ".tgz", ".nrrd", ".mha")
 _NOT_T1_ENTITY = re.compile(r"_(part-(phase|real|imag)|acq-inv[12])_", re.IGNORECASE)
 _LIST_THEM = "If it is a T1-weighted scan, give brainprep a table of paths that lists it."
@@ -237,7 +236,7 @@ def _possible_dicom(parts: tuple[str, ...], files: set[str], report: Report) -> 
     for name in sorted(unread):
         message = "Left out: brainprep does not read this format."
         report(Problem("warning", "/".join((*parts, name)), message, "Unpack it, or convert it to NIfTI."))
-    return sorted(name for name in files - unread if not name.lower().endswith((*_NOT_DICOM, *_VOXEL_FILES)))
+    return sorted(name for name in files - unread if not name.lower().endswith(_NOT_DICOM))
 
 
 def chosen_scans(scans: list[Scan], labels: Sequence[str], key: Key) -> list[Scan]:

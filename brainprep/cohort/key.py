@@ -134,6 +134,10 @@ class Key:
                 found[scan_id] = [Alias(f"sub-{person}", session), *others]
         return found
 
+    def sites(self) -> dict[str, str]:
+        """By scan id, the site that the layout gives."""
+        return {scan_id: identity.site for scan_id, identity in self.identities.items() if identity.site}
+
     def output_ids(self, text: str) -> list[str]:
         """The participants in OUTPUT whom the input calls `text`; or else `text`, as for a scan's id."""
         entities = names.typed_entities(text)

@@ -136,8 +136,7 @@ def _describe(
         nearer = roster.join(rows, ignore)
         columns = dict.fromkeys([*table.columns, *nearer.columns])
         table = pd.DataFrame({name: _overlay(nearer.get(name), table.get(name)) for name in columns})
-    sites = {scan_id: identity.site for scan_id, identity in key.identities.items() if identity.site}
-    table["site"] = table["site"].fillna(pd.Series(sites, dtype="str"))
+    table["site"] = table["site"].fillna(pd.Series(key.sites(), dtype="str"))
     _report_ages(table, report)
     return table
 

@@ -71,6 +71,9 @@ def unreserved(rows: pd.DataFrame, also: Collection[str] = ()) -> pd.DataFrame:
 
 def with_participants(scans: pd.DataFrame, request: Request, reserved: Collection[str] = ()) -> pd.DataFrame:
     """`scans`, by scan id, where every value that the participants table gives replaces the source's."""
+    if sites := request.key.sites():
+        known = scans.reindex(columns=["site"])["site"].astype("str")
+        scans = scans.assign(site=known.fillna(pd.Series(sites, dtype="str")))
     if request.participants is None:
         return scans
     roster = Roster(scans.reindex(columns=KEYS).astype("str"), request.key.aliases())

@@ -197,7 +197,14 @@ def test_the_scanners_own_combination_of_echoes_is_preferred(series, tmp_path):
             "ADNI_Sag3D MPRAGE",
             "WIP sT1W_3D SENSE",
         ),
-        *("MPRAGE_visit2", "ABCD_T1w_MPR_vNav", "T1_MDEFT", "T1W_B1_corrected"),
+        *(
+            "MPRAGE_visit2",
+            "ABCD_T1w_MPR_vNav",
+            "T1_MDEFT",
+            "T1W_B1_corrected",
+            "PD_study_MPRAGE",
+            "T1_for_ASL",
+        ),
     ],
 )
 def test_names_of_t1_series(name):

@@ -42,3 +42,8 @@ def test_dates_and_names_stay_out_of_the_store(imported):
     scans = imported(text, "--regions", "^lh")
     assert scans["age"].to_dict() == {"sub-7_ses-d0000": 30, "sub-7_ses-d0030": 31}
     assert "name" not in scans and scans["SES"].tolist() == [2, 1]
+
+
+def test_a_layout_gives_the_site(imported):
+    scans = imported("id,lh_cuneus_thickness\nUM_1_07,2.1\nPitt_08,2.2\n", "--layout", "{site}_{participant}")
+    assert scans["site"].to_dict() == {"sub-07": "UM_1", "sub-08": "Pitt"}
