@@ -16,14 +16,14 @@ from featurestore.errors import UsageError
 from featurestore.progress import Progress
 
 TABLE_PERMUTATIONS, MAP_PERMUTATIONS = 5000, 1000
-MOST_CLUSTERS = 200  # that are listed
+MOST_LISTED = 200  # clusters, and peaks
 TOP_EFFECTS = 6  # that are plotted
 _NAMED_SHARE = 0.05  # of a cluster, for a region to be named
 
 
 @dataclass
 class Inference:
-    fits: pd.DataFrame  # `LinearModel.fit`, corrected p values and `unit`, by column or by cluster's peak
+    fits: pd.DataFrame  # `LinearModel.fit`, corrected p values and `unit`, by column or by peak
     top: pd.DataFrame  # the scans' values of the strongest effects
     permutations: int
     space: Space | None = None
@@ -53,7 +53,8 @@ def infer_map(
         summaries["p_fwe_tfce"] = space.neighbours.tfce
     fits = _corrected(test, summaries, permutations, settings.seed, progress)
     statistic = fits["statistic"].fillna(0).to_numpy()
-    numbers, clusters, peaks = _clusters(space, fits, threshold)
+    numbers, clusters = _clusters(space, fits, threshold)
+    peaks = _peaks(statistic, numbers, space.regions)
     maps = {"t": statistic, "effect": fits["effect"]} if design.is_t_test else {"F": statistic**2}
     maps |= {"tfce": space.neighbours.tfce(statistic)} if settings.tfce else {}
     maps |= {"clusters": numbers, "mask": np.ones(len(fits))}
@@ -94,15 +95,21 @@ def _corrected(
     return fits
 
 
-def _clusters(
-    space: Space, fits: pd.DataFrame, threshold: float
-) -> tuple[np.ndarray, pd.DataFrame, np.ndarray]:
-    """Each place's cluster, numbered from the largest; their table; and their peaks, or else the map's."""
+def _peaks(statistic: np.ndarray, numbers: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The strongest place of each region in each cluster, strongest first; or else that of the map."""
+    places = np.flatnonzero(numbers) if numbers.any() else np.abs(statistic).argmax(keepdims=True)
+    places = places[np.argsort(-np.abs(statistic[places]), kind="stable")]
+    is_first = ~pd.DataFrame({"cluster": numbers[places], "region": regions[places]}).duplicated()
+    return np.asarray(places[is_first][:MOST_LISTED])
+
+
+def _clusters(space: Space, fits: pd.DataFrame, threshold: float) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each place's cluster, numbered from the largest, and their table."""
     statistic = fits["statistic"].fillna(0)
     found = pd.Series(space.neighbours.clusters(statistic.to_numpy(), threshold))
     sizes = found[found > 0].value_counts()
     numbers = found.map(pd.Series(np.arange(len(sizes)) + 1, sizes.index)).fillna(0).astype(int)
-    listed = numbers[numbers.between(1, MOST_CLUSTERS)]
+    listed = numbers[numbers.between(1, MOST_LISTED)]
     peaks = statistic[listed.index].abs().groupby(listed).idxmax().to_numpy(int)
     table = pd.DataFrame({"cluster": np.arange(len(peaks)) + 1, "size": sizes.to_numpy()[: len(peaks)]})
     table = table.assign(peak_statistic=statistic[peaks].to_numpy(), **space.location(peaks))
@@ -111,8 +118,7 @@ def _clusters(
         table[name] = values[listed.index].groupby(listed).min().to_numpy()
     regions = pd.Series(space.regions)[listed.index].groupby(listed)
     table["regions"] = [_composition(names) for _, names in regions]
-    highest = statistic.abs().idxmax()
-    return numbers.to_numpy(), table, peaks if highest in peaks else np.append(peaks, highest)
+    return numbers.to_numpy(), table
 
 
 def _composition(names: pd.Series) -> str:

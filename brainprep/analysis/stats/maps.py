@@ -29,6 +29,8 @@ from featurestore.resources import nifti
 SIGMAS_IN_FWHM = np.sqrt(8 * np.log(2))
 GM_THRESHOLD = 0.2  # of the template's grey matter: below it, variance is too small for a sound t
 HEMISPHERE_MM2 = 82_000.0  # an adult's white surface, which sets the length of a template's edges
+_NOT_GREY = ("WM", "CSF", "LatVen", "thVen", "Vessel")  # how those regions' names end
+_NEAREST_MM = 5.0
 _SCANS_AT_ONCE = 32
 _BLOCK_VALUES = 2**23
 
@@ -94,9 +96,12 @@ class Space(ABC):
         """From the atlas of a table feature."""
         if labels is None or labels.shape != self.mask.shape:
             return np.full(int(self.mask.sum()), "", object)
+        names = np.array(["", *self._regions_of(table)], object)
+        return np.asarray(names[labels[self.mask].astype(np.intp)])
+
+    def _regions_of(self, table: str) -> tuple[str, ...]:
         is_own = table in self.store.features and "atlas" in self.store.resources(table)
-        names = (self.store.feature(table) if is_own else FEATURES[table]).regions
-        return np.asarray(np.array(["", *names], object)[labels[self.mask].astype(np.intp)])
+        return (self.store.feature(table) if is_own else FEATURES[table]).regions
 
 
 def _read(path: Path, rows: int) -> np.ndarray:
@@ -115,7 +120,7 @@ class VolumeSpace(Space):
             raise UsageError("The mask is empty on the feature's grid.", "Is it in MNI space?")
         self.neighbours = Neighbours.of_voxels(self.mask)
         atlas = self.resource("vbm_roi", "atlas")
-        self.regions = self._region_names("vbm_roi", None if atlas is None else self.on_grid(atlas))
+        self.regions = self._region_names("vbm_roi", None if atlas is None else self._grey_regions(atlas))
         (self._box,) = ndimage.find_objects(self.mask.astype(np.uint8))
         sigmas = self.fwhm / SIGMAS_IN_FWHM / voxel_sizes(self.grid.affine)
         self._filters = [
@@ -135,6 +140,18 @@ class VolumeSpace(Space):
 
     def location(self, places: np.ndarray) -> dict[str, Any]:
         return dict(zip("xyz", apply_affine(self.grid.affine, np.argwhere(self.mask)[places]).T, strict=True))
+
+    def _grey_regions(self, atlas: Any) -> np.ndarray:
+        """A grey matter voxel that the atlas calls white matter or fluid takes the nearest grey region."""
+        labels = self.on_grid(atlas)
+        if self.feature.channels != ("GM",):
+            return labels
+        names = self._regions_of("vbm_roi")
+        is_grey = np.isin(labels, [n for n, name in enumerate(names, 1) if not name.endswith(_NOT_GREY)])
+        distances, nearest = ndimage.distance_transform_edt(
+            ~is_grey, voxel_sizes(self.grid.affine), True, True
+        )
+        return np.where(distances <= _NEAREST_MM, labels[tuple(nearest)], labels)
 
     def _mask(self, path: Path | None) -> tuple[np.ndarray, str]:
         name = self.feature.name

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from brainprep.analysis.stats.run import StatsResult
 
 ALPHA = 0.05
-ROWS_SHOWN = 20
+ROWS_SHOWN = 12
 _SIZES = {"cohen_d": "Cohen's d", "partial_r": "Partial r", "partial_eta2": "Partial eta²"}
 _P_VALUES = {
     "p": "p",

@@ -32,7 +32,7 @@ _SPACES = {"volume": VolumeSpace, "surface": SurfaceSpace}
 
 @dataclass
 class StatsResult:
-    """`results` has a row for each column of a table, or for the peak of each cluster of a map."""
+    """`results` has a row for each column of a table, or for each peak of a map."""
 
     folder: Path
     settings: Stats
