@@ -173,7 +173,7 @@ def memory(card, output, count=5000):
             writer.attach("vbm", "template", real.resource_file("vbm", "template"))
             array = real.array("vbm")
             for scan_id, row in zip(ids, rows.tolist(), strict=True):
-                writer.link("vbm", scan_id, array.path(row), sha256=None, input_sha256=None)
+                writer.link("vbm", scan_id, array.path(row), sha256=None, input_sha256=scan_id)
             scans = real.scans[["sex", "tiv"]].iloc[rows].set_axis(ids)
             writer.set_scans(scans.assign(age=np.random.default_rng(0).uniform(20, 80, count)))
         words = ["--features", "vbm", "--formula", AGEING.formula, "--test", "age", "--permutations", 300]

@@ -1,14 +1,21 @@
 """The scans and columns that an analysis uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import pandas as pd
 
+from brainprep.learn.inputs.people import joined, named_people, scan_checksums
 from featurestore import Store
 from featurestore.errors import UsageError, suggest
 
 NO_SITE = ""
+
+
+def scans_with_people(store: Store, features: Iterable[str]) -> pd.DataFrame:
+    """The scans table, in which identical scans have one `person` whatever their ids."""
+    scans = store.scans
+    return scans.assign(person=joined(named_people(scans), scan_checksums(store, features)))
 
 
 def one_scan_each(scans: pd.DataFrame) -> pd.Index:

@@ -16,6 +16,7 @@ from brainprep.analysis.stats import maps
 from featurestore import Feature, Store
 from featurestore.errors import UsageError
 from featurestore.grids import Grid
+from featurestore.merge import merge
 from featurestore.resources import nifti
 from tests.analysis.conftest import people, write_store
 
@@ -96,6 +97,15 @@ def test_qc_is_followed_a_person_counts_once_and_the_others_are_counted_by_group
         "another scan of the person is used": [1, 0],
     }
     assert "sub-0012" in found.design.matrix.index and "sub-0010" not in found.design.matrix.index
+
+
+def test_a_store_merged_with_itself_is_no_more_evidence(tmp_path, scans, table, no_page):
+    once = write_store(tmp_path / "once", scans, table.fillna(0))
+    merge([once, once], tmp_path / "twice/store", prefixes=["A", "B"])
+    first, second = (
+        fit_stats(path, formula="age", test="age", **QUICK) for path in (once, tmp_path / "twice")
+    )
+    pd.testing.assert_frame_equal(first.results, second.results)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from brainprep.analysis import folders
 from brainprep.analysis.norms.model import NormativeModel
 from brainprep.analysis.norms.scoring import score
-from brainprep.analysis.selection import is_simulated, matching, raw_tables
+from brainprep.analysis.selection import is_simulated, matching, raw_tables, scans_with_people
 from brainprep.analysis.settings import Norms
 from brainprep.settings import checked
 from featurestore import Store
@@ -65,13 +65,16 @@ def fit_norms(output: Location, **settings: Any) -> NormsResult:
         folders.results_folder(store, chosen),
         {name: store.recipe(name) for name in chosen.features},
     )
+    if not len(store):
+        raise UsageError("No scan that passed QC is selected.")
     values, units = raw_tables(store, chosen.features, chosen.columns)
     saved = _saved_model(chosen.model, folder, recipes, units) if chosen.model else None
     if saved:
         values, units = values[saved.regions], units[saved.regions]
     matching(values.columns.tolist(), chosen.plot)
     is_control = _controls(store, chosen.controls)
-    scores = score(values, store.scans, is_control, units.isin(VOLUME_UNITS).to_numpy(), saved)
+    people = scans_with_people(store, chosen.features)
+    scores = score(values, people, is_control, units.isin(VOLUME_UNITS).to_numpy(), saved)
 
     scans = everyone.scans[["participant_id", "age", "sex", "site"]].assign(
         control=lambda rows: rows.index.isin(is_control.index[is_control]),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from brainprep.analysis import folders
-from brainprep.analysis.selection import raw_tables
+from brainprep.analysis.selection import raw_tables, scans_with_people
 from brainprep.analysis.settings import Stats
 from brainprep.analysis.stats import design as designs
 from brainprep.analysis.stats import linear, sample
@@ -64,8 +64,14 @@ def fit_stats(output: Location, *, progress: Progress = iter, **settings: Any) -
 
     chosen = checked(Stats, settings)
     store = Store(output, include="all").select(chosen.query)
-    folder, scans = folders.results_folder(store, chosen), store.scans
-    passed = Store(output, features=[] if chosen.gap_model else chosen.features).scans.index
+    features = [] if chosen.gap_model else chosen.features
+    passed = Store(output, features=features).scans.index
+    if not len(store):
+        raise UsageError("No scan is selected.")
+    folder, scans = (
+        folders.results_folder(store, chosen),
+        scans_with_people(store, features or store.features),
+    )
     table, units = _table_outcomes(store, chosen, folder)
     variables = designs.formula_variables(chosen.formula, scans)
     is_scaled, notes = _tiv_scaling(chosen, variables, units, scans)

@@ -13,7 +13,7 @@ import pandas as pd
 from brainprep.learn.errors import NotEnoughDataError
 from brainprep.learn.experiment import Experiment
 from brainprep.learn.inputs.labels import as_labels
-from brainprep.learn.inputs.people import families, joined, named_people
+from brainprep.learn.inputs.people import families, joined, named_people, scan_checksums
 from brainprep.learn.inputs.resample import Resampler
 from featurestore import Store
 from featurestore.errors import UsageError, suggest
@@ -27,8 +27,6 @@ Reader = Callable[[np.ndarray], np.ndarray]
 BATCH_VALUES = 2**24
 CACHE_VALUES = 2**28
 MLP_VERTICES = 10242  # all 163,842 would give the first layer 250 million weights
-_FEWEST_TELLING_VALUES = 3  # rows with fewer distinct values can be equal by chance
-_MOST_IDS_OF_A_FILE = 4  # an input that more people share is a cohort's table
 
 
 def batches(rows: np.ndarray, width: int, values: int = BATCH_VALUES) -> Iterator[np.ndarray]:
@@ -82,21 +80,7 @@ class Data:
 
     @cached_property
     def checksums(self) -> list[np.ndarray]:
-        """Of each scan's stored values and of its input file, by which it is known under another name.
-
-        They are "" where they say nothing of who a scan is of.
-        """
-        found = []
-        for name in self.experiment.features:
-            index = self.store.provenance(name)
-            inputs = np.asarray(index["input_sha256"].fillna(""), str)
-            ids = pd.Series(named_people(self.scans)).groupby(inputs).transform("nunique")
-            values = np.asarray(index["sha256"].fillna(""), str)
-            if self.feature.kind == "table":
-                rows = np.ascontiguousarray(self.store.table(name, tiv="raw"), np.float32)
-                values = np.array([_row_checksum(row) for row in rows], str)
-            found += [values, np.where(ids > _MOST_IDS_OF_A_FILE, "", inputs)]
-        return found
+        return scan_checksums(self.store, self.experiment.features)
 
     def column(self, name: str) -> pd.Series | None:
         """A column of the scans table in any letter case, or None if it holds nothing."""
@@ -208,11 +192,6 @@ class Data:
                 "Exclude that scan, or make it again.",
             )
         return self._resampler(volume).ravel()
-
-
-def _row_checksum(row: np.ndarray) -> str:
-    is_telling = len(np.unique(row[np.isfinite(row)])) >= _FEWEST_TELLING_VALUES
-    return hashlib.sha256(row.data).hexdigest() if is_telling else ""
 
 
 def _open(output: Location, features: list[str]) -> Store:

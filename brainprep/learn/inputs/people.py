@@ -1,5 +1,6 @@
 """Which scans are of one person, and which people belong together, such as twins."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from brainprep.learn.inputs.labels import as_labels
+from featurestore import Store
 
 # As in HCP (Family_ID, Mother_ID), ABCD (rel_family_id) and PLINK (FID), without case or punctuation.
 _FAMILY_COLUMN = re.compile(
@@ -17,6 +19,8 @@ _FAMILY_COLUMN = re.compile(
 )
 # A value that more people than both of these share is a code, such as 0 for "none", and no family.
 _LARGEST_FAMILY, _LARGEST_FAMILY_SHARE = 10, 0.2
+_FEWEST_TELLING_VALUES = 3  # rows with fewer distinct values can be equal by chance
+_MOST_IDS_OF_A_FILE = 4  # an input that more people share is a cohort's table
 
 
 def joined(names: np.ndarray, links: Iterable[np.ndarray]) -> np.ndarray:
@@ -40,6 +44,29 @@ def joined(names: np.ndarray, links: Iterable[np.ndarray]) -> np.ndarray:
 def named_people(scans: pd.DataFrame) -> np.ndarray:
     """Who each scan is of, by the store's own columns."""
     return np.asarray(scans["person"].fillna(scans["participant_id"]).fillna(scans.index.to_series()), str)
+
+
+def scan_checksums(store: Store, features: Iterable[str]) -> list[np.ndarray]:
+    """Of each scan's stored values and of its input file, by which it is known under another name.
+
+    They are "" where they say nothing of who a scan is of.
+    """
+    found = []
+    for name in features:
+        index = store.provenance(name)
+        inputs = np.asarray(index["input_sha256"].fillna(""), str)
+        ids = pd.Series(named_people(store.scans)).groupby(inputs).transform("nunique")
+        values = np.asarray(index["sha256"].fillna(""), str)
+        if store.feature(name).kind == "table":
+            rows = np.ascontiguousarray(store.table(name, tiv="raw"), np.float32)
+            values = np.array([_row_checksum(row) for row in rows], str)
+        found += [values, np.where(ids > _MOST_IDS_OF_A_FILE, "", inputs)]
+    return found
+
+
+def _row_checksum(row: np.ndarray) -> str:
+    is_telling = len(np.unique(row[np.isfinite(row)])) >= _FEWEST_TELLING_VALUES
+    return hashlib.sha256(row.data).hexdigest() if is_telling else ""
 
 
 def families(scans: pd.DataFrame, columns: list[str] | None) -> tuple[pd.DataFrame, list[str]]:
