@@ -27,6 +27,7 @@ from brainprep.analysis.stats.enhancement import Neighbours
 from brainprep.analysis.stats.inference import infer_table
 from brainprep.analysis.stats.maps import VolumeSpace
 from brainprep.analysis.stats.permutation import PermutationTest, blocks_of, corrected_p
+from brainprep.cohort.names import label
 from brainprep.importing.request import Request
 from brainprep.importing.sources import import_source
 from featurestore import Store, Writer
@@ -55,6 +56,9 @@ def real_table(name):
     scans, (values, units) = store.scans, raw_tables(store, ["regions"], [])
     if name == "abide":  # its ids start with the site
         scans["site"] = scans.index.str.extract(r"sub-([A-Za-z]+)", expand=False)
+    if name == "fcon1000":  # it does not say which sex is 1, and the models do not mind
+        codes = pd.read_csv(tables / "fcon1000.csv", index_col="sub_id")["sex"]
+        scans["sex"] = codes.rename(lambda text: f"sub-{label(text)}").map({0: "female", 1: "male"})
     return scans, values, units
 
 

@@ -146,9 +146,10 @@ def _delete_files(layout: Layout, scans: Sequence[Scan], people: Set[str]) -> No
         return  # brainprep made nothing here but the store
     for scan in scans:
         delete_results(layout, scan)
-    for person in people if layout.plan.exists() else ():
-        if (folder := layout.root / person).parent == layout.root and person.startswith("sub-"):
-            shutil.rmtree(folder, ignore_errors=True)
+    for folder in layout.root.glob("sub-*/") if layout.plan.exists() else ():
+        if folder.name in people:
+            shutil.rmtree(folder.resolve())
+            folder.unlink(missing_ok=True)  # if it was a link
     for cache in (layout.correlations, layout.markers):
         shutil.rmtree(cache, ignore_errors=True)
     forget_runs(layout, {scan.scan_id for scan in scans})

@@ -7,7 +7,7 @@ from brainprep.cohort.names import Scan
 from brainprep.containers.binds import real_folder
 from brainprep.pipeline.history import History
 from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.records import Source, file_sizes, stored_records
+from brainprep.pipeline.records import Source, file_sizes, recorded_source
 from featurestore.errors import UsageError
 from featurestore.files import write_text
 
@@ -21,21 +21,17 @@ def find_renamed(scans: Sequence[Scan], history: History) -> dict[str, Scan]:
     gone = {
         source.sha256: (scan, source)
         for scan_id, scan in sorted(history.scans.items())
-        if scan_id not in present and (source := _recorded_source(history.layout, scan)) and source.sha256
+        if scan_id not in present and (source := recorded_source(history.layout, scan)) and source.sha256
     }
     sizes = {source.sizes for _, source in gone.values()}
     renamed = {}
     for scan in scans if gone else ():
         if file_sizes(scan.path) in sizes:
-            own = _recorded_source(history.layout, scan)
+            own = recorded_source(history.layout, scan)
             sha256 = Source.of(scan.path, own).sha256
             if sha256 in gone and (own is None or own.sha256 == sha256):
                 renamed[scan.scan_id] = gone.pop(sha256)[0]
     return renamed
-
-
-def _recorded_source(layout: Layout, scan: Scan) -> Source | None:
-    return next((record.source for record in stored_records(layout, scan).values()), None)
 
 
 def former_ids(layout: Layout) -> dict[str, str]:

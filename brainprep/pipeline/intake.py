@@ -69,7 +69,7 @@ def _load(setup: Setup, labels: Labels) -> Cohort:
         known_labels=labels,
     )
     withdrawn = Withdrawn.load(setup.layout)
-    out = {scan.scan_id for scan in cohort.scans if withdrawn.has_scan(scan)}
+    out = {scan.scan_id for scan in cohort.scans if withdrawn.has_scan(scan, setup.layout)}
     if not out:
         return cohort
     problem = left_out(len(out))

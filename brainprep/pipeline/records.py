@@ -98,6 +98,12 @@ def stored_records(layout: Layout, scan: Scan) -> dict[str, Record]:
     return {stream: record for stream in STREAMS if (record := stored_record(layout, scan, stream))}
 
 
+def recorded_source(layout: Layout, scan: Scan) -> Source | None:
+    """The input of the scan's first stream."""
+    records = (stored_record(layout, scan, stream) for stream in STREAMS)
+    return next((record.source for record in records if record), None)
+
+
 def read_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
     """The record, if it counts."""
     record = stored_record(layout, scan, stream)

@@ -11,7 +11,7 @@ from brainprep.cohort.names import Scan
 from brainprep.cohort.problems import Problem
 from brainprep.cohort.summary import counted
 from brainprep.pipeline.layout import Layout
-from brainprep.pipeline.records import Source, file_sizes
+from brainprep.pipeline.records import Source, file_sizes, recorded_source
 from featurestore.files import write_text
 
 
@@ -47,11 +47,15 @@ class Withdrawn(BaseModel):
         hidden = self._hidden(sha256 or "")
         return any(hidden in inputs for inputs in self.inputs.values())
 
-    def has_scan(self, scan: Scan) -> bool:
+    def has_scan(self, scan: Scan, layout: Layout) -> bool:
+        """By its id, or by its bytes. A copy that OUTPUT already holds stays until it is removed too."""
         if self.has_id(scan.scan_id, scan.participant_id):
             return True
-        may_match = bool(self.sizes) and file_sizes(scan.path) in self.sizes
-        return may_match and self.has_input(Source.of(scan.path).sha256)
+        if not self.sizes or file_sizes(scan.path) not in self.sizes:
+            return False
+        known = recorded_source(layout, scan)
+        sha256 = Source.of(scan.path, known).sha256
+        return self.has_input(sha256) and not (known and known.sha256 == sha256)
 
     def _hidden(self, text: str) -> str:
         return hashlib.sha256(f"{self.salt} {text.casefold()}".encode()).hexdigest()

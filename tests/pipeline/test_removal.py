@@ -51,6 +51,14 @@ def test_one_scan_goes_and_its_persons_others_stay(finished, brainprep):
     assert finished.study.levels() == {"sub-Zoe_ses-2": 70, "sub-a": 40, "sub-b": 50}
 
 
+def test_removing_a_copy_leaves_the_original_in_the_cohort(finished, brainprep):
+    study = finished.study
+    shutil.copy(study.scan("b"), study.scan("copy"))
+    finished.finish()
+    assert brainprep("remove", study.output, "sub-copy")[0] == 0 and finished.finish() == []
+    assert study.store().scans["in_input"].all() and "sub-copy" not in study.levels()
+
+
 def test_a_scan_that_had_gone_may_come_back(finished, brainprep):
     study = finished.study
     study.scan("b").unlink()
