@@ -6,7 +6,7 @@ by atrophy, or drawn in, which also slides its borders along the cortex.
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 import nibabel as nib
@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 
 from benchmarks import variations
 from benchmarks.harness import Scorecard
-from benchmarks.structures_runs import MAIN, NUCLEI, Segmented, head, kept, manual_labels, segmented
+from benchmarks.structures_runs import MAIN, NUCLEI, Maker, Segmented, head, kept, manual_labels, segmented
 from brainprep.native.surface import measures
 from brainprep.native.surface.stream import Hemisphere, run_surfaces
 from featurestore.cortex import DESIKAN
@@ -58,20 +58,28 @@ def _steps(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool) -> 
     return sum(variations.contraction(_labels(name) == _ATLAS_IDS[part], loss, cortex) for part in parts)
 
 
-def _after_loss(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool = False) -> Segmented:
+def _with_loss(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool = False) -> tuple[str, Maker]:
+    """The changed image's name, and what makes it."""
+
     def image() -> nib.Nifti1Image:
         scan = head(name)
         data = variations.warped(scan.get_fdata(dtype=np.float32), _steps(name, parts, loss, thinned=thinned))
         return nib.Nifti1Image(data, scan.affine)
 
-    return segmented(f"{name}-{parts[0]}-{'thinned' if thinned else 'drawn-in'}-{loss}", image)
+    return f"{name}-{parts[0]}-{'thinned' if thinned else 'drawn-in'}-{loss}", image
 
 
-def structure_shares(name: str, loss: float) -> tuple[dict[str, float], list[float]]:
+def our_volumes(name: str, image: Maker | None = None) -> pd.Series:
+    return segmented(name, image).structures
+
+
+def structure_shares(
+    name: str, loss: float, volumes: Callable[..., pd.Series] = our_volumes
+) -> tuple[dict[str, float], list[float]]:
     """By kind of structure; and by how many per cent the main structures move that lie far from the loss."""
-    before, shares, distant = segmented(name).structures, {}, []
+    before, shares, distant = volumes(name), {}, []
     for parts in GROUPS:
-        lost = 1 - _after_loss(name, parts, loss).structures / before
+        lost = 1 - volumes(*_with_loss(name, parts, loss)) / before
         for structure in STRUCTURES:
             if structure.name in parts:
                 shares[structure.kind] = lost[structure.name] / loss
@@ -96,7 +104,7 @@ def cortical_groups(name: str) -> list[tuple[str, ...]]:
 def cortical_shares(name: str, *, thinned: bool, images: int | None = None) -> pd.Series:
     before, shares = segmented(name).regions, {}
     for parts in cortical_groups(name)[:images]:
-        lost = 1 - _after_loss(name, parts, CORTICAL_LOSS, thinned=thinned).regions / before
+        lost = 1 - segmented(*_with_loss(name, parts, CORTICAL_LOSS, thinned=thinned)).regions / before
         shares |= {part[1:]: lost[part] / CORTICAL_LOSS for part in parts}
     return pd.Series(shares)
 
@@ -118,7 +126,9 @@ def thickness_shares(name: str) -> Iterator[float]:
     """For each Desikan region that thins. The truth is the first image's surfaces, carried by the warp."""
     before, affine = _surfaces(name, segmented(name)), head(name).affine
     for parts in cortical_groups(name)[:FEW_IMAGES]:
-        after = _surfaces(f"{name}-{parts[0]}", _after_loss(name, parts, CORTICAL_LOSS, thinned=True))
+        after = _surfaces(
+            f"{name}-{parts[0]}", segmented(*_with_loss(name, parts, CORTICAL_LOSS, thinned=True))
+        )
         steps = _steps(name, parts, CORTICAL_LOSS, thinned=True)
         for first, second in zip(before, after, strict=True):
             white, pial = (_carried(surface, steps, affine) for surface in (first.white, first.pial))

@@ -25,6 +25,7 @@ HELD_OUT = ("1005", "1012", "1014", "1017", "1036", "1110")
 NUCLEI = ("hippocampus", "amygdala", "thalamus", "putamen", "caudate", "pallidum")
 MAIN = (*NUCLEI, "lateral_ventricle")
 Value = TypeVar("Value")
+Maker = Callable[[], nib.Nifti1Image]
 
 
 class Segmented(NamedTuple):
@@ -69,7 +70,7 @@ def manual_labels(name: str) -> nib.Nifti1Image:
     return as_nifti(real_scan(name).with_name(f"{name}_labels.nii.gz"))
 
 
-def segmented(name: str, image: Callable[[], nib.Nifti1Image] | None = None) -> Segmented:
+def segmented(name: str, image: Maker | None = None) -> Segmented:
     """The real scan of this name or, kept under the name, the image that `image` makes."""
 
     def quasiraw() -> tuple[Volume, Volume, np.ndarray]:

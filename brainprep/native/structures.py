@@ -129,7 +129,7 @@ def _hindbrain(fractions: Tensor, ids: Tensor, points: Tensor) -> tuple[Tensor, 
         "l4thVen": csf * among(held, "4thVen"),
     }
     stacked = torch.stack(list(shares.values()))
-    own_ids = [_ATLAS_IDS[name] for name in shares]
+    own_ids: list[int | None] = [_ATLAS_IDS[name] for name in shares]
     largest = torch.tensor(own_ids, dtype=torch.uint8)[stacked.max(0).indices] * (stacked.sum(0) > 0.5)
     volumes = dict(zip(own_ids, stacked.sum(1).tolist(), strict=True))
-    return torch.zeros_like(ids).masked_scatter_(inside, largest), {**volumes}
+    return torch.zeros_like(ids).masked_scatter_(inside, largest), volumes

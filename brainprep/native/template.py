@@ -13,7 +13,8 @@ from featurestore.neuromorphometrics import atlas_ids
 
 _GRIDS = {grid.shape: grid for grid in (QUASIRAW_GRID, VBM_GRID)}
 _CLEARERS: list[Callable[[], None]] = []
-Arguments, Value = ParamSpec("Arguments"), TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 
 def template_cache(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
