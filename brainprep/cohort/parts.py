@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from brainprep.cohort.dates import DATE
+from brainprep.cohort.dates import DATE, date_readings
 from brainprep.cohort.names import GENERIC_WORDS, T1_WORDS, words
 
 # Words that mark a processed image, and how far each takes it from the scan as it was acquired.
@@ -76,6 +76,7 @@ _SURE, _DATE, _POSSIBLE = (
     for pattern in (_SURE_VISIT, DATE, _POSSIBLE_VISIT)
 )
 _SERIES_ENDING = re.compile(rf"[-_ ]+(?:{'|'.join(T1_WORDS)})[-_ ].*", re.IGNORECASE)
+_FIRST_SCAN_YEAR = 1985
 _ENTITIES = re.compile(r"_(?:ce|rec|echo|desc|space|run|acq)-.*")
 
 # Ids of public cohorts, whose trees and file names bury them in other text.
@@ -108,10 +109,10 @@ class Part(NamedTuple):
 @lru_cache(maxsize=65_536)
 def read_part(text: str) -> Part:
     """`Part.head` keeps what may name a person, without the words that describe the image."""
-    sure, day, possible = _SURE.search(text), _DATE.search(text), _POSSIBLE.search(text)
+    sure, day, possible = _SURE.search(text), _scan_date(text), _POSSIBLE.search(text)
     if known := next(filter(None, (pattern.search(text) for pattern in _COHORT_IDS)), None):
         rest = text[known.end() :]
-        day = None if loni_image(text) else _DATE.search(rest)  # LONI's is the day of processing
+        day = None if loni_image(text) else _scan_date(rest)  # LONI's is the day of processing
         after = _SURE.search(rest) or day or _POSSIBLE.match(rest, 1)
         visit = known.groupdict().get("ses") or (after[0] if after else "")
         return Part(text, known["sub"], visit, bool(_DATE.fullmatch(visit)), True, known[0])
@@ -128,6 +129,14 @@ def read_part(text: str) -> Part:
     if not head and is_id(ending := _without_image_words(text[chosen.end() :])):
         head = "" if chosen is day and is_series(text) else ending
     return Part(text, head, chosen[0], chosen is day, chosen is not possible)
+
+
+def _scan_date(text: str) -> re.Match[str] | None:
+    """An earlier date than any research scan's is a birth date, and part of the person's id."""
+    for found in _DATE.finditer(text):
+        if any(day.year >= _FIRST_SCAN_YEAR for dates in date_readings([found[0]]) for day in dates.values()):
+            return found
+    return None
 
 
 def uncut(part: Part) -> Part:

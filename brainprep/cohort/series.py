@@ -119,8 +119,9 @@ def joined(pieces: list[list[Path]]) -> list[Path]:
     if len(pieces) > 1:
         patient, seen = _patient(files[0]), set(map(_slice, files))
         for piece in pieces[1:]:
-            if _patient(piece[0]) == patient and seen.isdisjoint(slices := set(map(_slice, piece))):
-                files, seen = files + piece, seen | slices
+            if _patient(piece[0]) == patient and seen.isdisjoint(map(_slice, piece)):
+                files += piece
+                seen.update(map(_slice, piece))
     return sorted(files)
 
 

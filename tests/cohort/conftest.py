@@ -69,7 +69,7 @@ def series(head, tmp_path):
 
     def write(folder, number=3, syntax=ExplicitVRLittleEndian, gain=1, start=0, **attributes):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-        uid = generate_uid(entropy_srcs=[folder, str(number)])
+        uid = generate_uid(entropy_srcs=[str(tmp_path / folder), str(number)])
         paths = [tmp_path / folder / f"IM{start + k:03}{number}" for k in range(head.data.shape[2])]
         for k, path in enumerate(paths):
             dataset = Dataset()
@@ -83,7 +83,7 @@ def series(head, tmp_path):
                     "Manufacturer": "Acme",
                     "PatientID": "P 07",
                     "StudyDate": "20240131",
-                    "StudyInstanceUID": generate_uid(entropy_srcs=[folder.partition("/")[0]]),
+                    "StudyInstanceUID": generate_uid(entropy_srcs=[str(tmp_path / folder.partition("/")[0])]),
                     "SeriesDescription": "T1 MPRAGE",
                     "SeriesInstanceUID": uid,
                     "SeriesNumber": number,

@@ -272,3 +272,12 @@ def test_real_untidy_exports_are_one_image(real_data):
         image = read_scan(scan.path)
         np.testing.assert_array_equal(image.data, expected.data)
         np.testing.assert_array_equal(image.affine, expected.affine)
+
+
+def test_a_birth_date_in_the_patient_id_is_no_visit(series, tmp_path):
+    series("a", PatientID="19910423-1234")
+    series("b", PatientID="19950101-1234")
+    series("c", PatientID="19950101-1234", StudyDate="20240201")
+    scans = sorted(find_scans(tmp_path), key=lambda scan: scan.path)
+    assert [scan.session for scan in scans] == ["d0000", "d0000", "d0001"]
+    assert scans[0].participant_id != scans[1].participant_id == scans[2].participant_id

@@ -204,3 +204,10 @@ def test_dates_in_a_table_of_paths_become_days(tree):
     cohort = load_cohort(tree("a.nii", "b.nii", content={"scans.csv": rows}) / "scans.csv")
     assert cohort.table["age"].to_dict() == {"sub-7_ses-d0000": 30, "sub-7_ses-d0030": 31}
     assert not re.search("Ann|2019", cohort.table.to_csv())
+
+
+def test_a_birth_date_in_a_file_name_is_hidden_and_merges_nobody(tree, run):
+    tree("in/Smith_19610423.nii", "in/Smith_19750101.nii")
+    cohort = run("id,age\nSmith_19610423,60\nSmith_19750101,46\n")
+    assert cohort.table["participant_id"].nunique() == 2 and set(cohort.table["age"]) == {60, 46}
+    assert not re.search("Smith|1961|1975", cohort.table.to_csv())
