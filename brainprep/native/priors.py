@@ -20,7 +20,7 @@ class Priors(NamedTuple):
     ventricles: Tensor
     no_gm: Tensor  # deep white matter, the brainstem's core and the ventricles' walls
     deep_wm: Tensor  # cerebral white matter, well away from the cortex
-    lesion_zone: Tensor  # the cerebrum, but for the fornix and basal forebrain, which are grey in health
+    lesion_zone: Tensor  # the cerebrum, but for the fornix and the base, where healthy WM holds grey
 
 
 class Guide(NamedTuple):
@@ -51,7 +51,8 @@ def template_guide() -> Guide:
     ventricles = among(atlas, "LatVen")
     x, y, z = grid_points(gm.grid).unbind(-1)
     fornix = (x.abs() < 12) & (y > -42) & (y < 10) & (z < 23)
-    base = dilate(among(atlas, "BasCbr+FobBr", "Amy", "VenVen", "Bst", "CbeWM"), 2)
+    base = dilate(among(atlas, "BasCbr+FobBr", "Amy", "VenVen", "Bst", "CbeWM"), 3)
+    base |= dilate(among(atlas, "Hip"), 6)  # the tail of the caudate runs here, and the atlas lacks it
     zone = dilate(among(atlas, "CbrWM"), 2) & ~fornix & ~base
     priors = torch.stack(
         Priors(gm.data, wm.data, nuclei, ventricles.float(), no_gm, deep_wm.float(), zone.float())
