@@ -84,16 +84,18 @@ def _three_means(values: np.ndarray) -> list[float]:
 
 
 def noise_to_contrast(brain: Brain) -> float:
-    """Noise in deep WM over the spread of the brain's intensities, on the scale of CAT12's raw NCR.
+    """Noise in deep WM over the brain's contrast, on the scale of CAT12's raw NCR.
 
     A second difference along each axis in turn leaves noise, and little of lesions or other anatomy
-    (Immerkaer, 1996). The spread, unlike the GM-WM gap, does not fall with age.
+    (Immerkaer, 1996). Contrast is the geometric mean of the GM-WM gap and the spread of the brain's
+    intensities: against the first alone old brains are noisier, and against the second young ones are.
     """
     detail = brain.blocks.data
     for axis in range(3):
         detail = ndimage.correlate1d(detail, np.array([1, -2, 1]) / 6**0.5, axis)
     noise = MAD_TO_SD * np.median(abs(detail[brain.deep]))
-    return float(NOISE_FACTOR * noise / (CONTRAST_PER_SD * brain.smooth[brain.inside].std()))
+    spread = CONTRAST_PER_SD * brain.smooth[brain.inside].std()
+    return float(NOISE_FACTOR * noise / np.sqrt(spread * (brain.white - brain.grey)))
 
 
 def bias_to_contrast(raw: Volume, brain: Brain) -> float:
