@@ -86,5 +86,7 @@ def write_aseg_stats(subject, brain_mm3, stamp):
         **{f"{s}SurfaceHoles, {s}SurfaceHoles, Number of holes": f"{n}, unitless" for s, n in HOLES.items()},
     }
     lines = [f"# Measure {name}, {value}\n" for name, value in measures.items()]
-    table = "# ColHeaders Index SegId NVoxels Volume_mm3 StructName\n1 17 4150 4000.0 Left-Hippocampus\n"
+    table = "# ColHeaders Index SegId NVoxels Volume_mm3 StructName\n"
+    labels = (4, 5, 7, 8, *range(10, 19), 26, 28, 43, 44, 46, 47, *range(49, 55), 58, 60, 77)
+    table += "".join(f"{row} {label} 4150 4000.0 Structure-{label}\n" for row, label in enumerate(labels, 1))
     (subject / "stats/aseg.stats").write_text(f"# Title\n# cvs_version {stamp}\n{''.join(lines)}{table}")
