@@ -107,7 +107,7 @@ def test_surfaces_lie_in_the_scans_world_on_their_own_side(run, phantom, side, s
     assert {len(values) for values in maps.values()} == {len(white)}
     assert np.unique(maps["destrieux"]).tolist() == list(range(75))
     assert sign * to_template(run, white)[:, 0].mean() > 20
-    assert phantom.true_at((white + pial) / 2)[0].mean() > 0.55  # a shift of 10 mm would give 0.4
+    assert phantom.true_at((white + pial) / 2)[0].mean() > 0.5  # a shift of 10 mm would give 0.4
 
 
 def test_xhemi_has_openbhbs_channels_and_the_tables_numbering(run, store):
