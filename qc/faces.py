@@ -1,5 +1,6 @@
 """Which pixels of a slice may be shown: those of the brain, and none of the face, ears or profile."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from qc.images import Volume
 
 BRAIN_MARGIN_MM = 5  # Enough to see cortex that the mask left out, and less than skull and scalp together.
 TEMPLATE_MARGIN_MM = 12  # Of a registered head, only a mask that has leaked reaches farther.
-MAX_BRAIN_ML = 2400  # An adult's head fills 3,000 ml or more.
-MAX_EXCESS_BRAIN = 0.1  # Beyond this the mask is not brain-shaped, or the registration cannot vouch for it.
+BRAIN_ML = (700, 2400)  # A head fills 3,000 ml or more, or far less if its voxel size is wrong.
+# Past either, what the mask holds is no brain, or the registration cannot vouch for it.
+MAX_EXCESS_BRAIN, MIN_TEMPLATE_CORR = 0.1, 0.6
 BALL_DEPTH_MM, MAX_BALL_RADIUS_MM = 10, 60  # The ball's least distance from the skin, and its largest size.
 MAX_HEAD_SHARE = 0.9  # If more of the field of view is bright, the skin cannot be found.
 
@@ -35,11 +37,15 @@ def inner_ball(head: Volume) -> Ball:
     return Ball(coarse.points(depth == depth.max())[0], radius)
 
 
-def is_brain(mask: Volume, excess_brain: float) -> bool:
+def is_brain(mask: Volume, metrics: Mapping[str, float]) -> bool:
     """Whether a mask can be trusted to leave the face out. One that has failed may hold the whole head."""
     coarse = mask.lattice(4)
     volume_ml = np.count_nonzero(coarse.data) * coarse.grid.voxel_ml
-    return bool(0 < volume_ml < MAX_BRAIN_ML and excess_brain < MAX_EXCESS_BRAIN)
+    return (
+        bool(BRAIN_ML[0] < volume_ml < BRAIN_ML[1])
+        and metrics.get("excess_brain", 0) < MAX_EXCESS_BRAIN
+        and metrics.get("quasiraw_template_corr", 1) > MIN_TEMPLATE_CORR
+    )
 
 
 def near(region: np.ndarray, margin_mm: float) -> np.ndarray:

@@ -40,7 +40,7 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
     """
     scan = ScanVolumes(images)
     metrics = _metrics(scan, images.to_template) | {name: float(on) for name, on in images.flags.items()}
-    rows = slice_rows(scan, images, metrics.get("excess_brain", 0), show_faces=show_faces)
+    rows = slice_rows(scan, images, metrics, show_faces=show_faces)
     if images.surfaces:
         rows["thickness"] = thickness_row(images.surfaces)
     _write(destination, rows, _vectors(scan, images.xhemi), metrics, faces=show_faces)

@@ -1,5 +1,7 @@
 """The rows of slices on a scan's page."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from PIL import Image
 
@@ -12,14 +14,14 @@ Rows = dict[str, np.ndarray]  # RGB tiles, by the name of their row
 
 
 def slice_rows(
-    scan: ScanVolumes, images: ScanImages, excess_brain: float, *, show_faces: bool
+    scan: ScanVolumes, images: ScanImages, metrics: Mapping[str, float], *, show_faces: bool
 ) -> dict[str, Image.Image]:
     """Unless `show_faces`, each is black beyond the brain or, with no mask to trust, beyond a ball."""
     head, brain = scan.raw or scan.corrected, scan.mask or scan.tissues
     rows: Rows = {}
     ball = None
     if head:
-        if brain and faces.is_brain(brain, excess_brain):
+        if brain and faces.is_brain(brain, metrics):
             planes = pictures.planes_through(_centre(brain))
             shown = _near_brain(brain, scan.quasiraw_template, images.to_template, planes)
         else:

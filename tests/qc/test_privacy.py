@@ -56,10 +56,13 @@ def test_the_face_reaches_a_picture_only_on_request(tmp_path, make):
     assert (sheet(make(head()), tmp_path)[:224, :224] > 100).mean() > 0.05
 
 
-def test_a_leaked_mask_does_not_draw_the_head_s_outline(tmp_path):
-    sagittal = sheet(with_leaked_mask(head() + 100 * FACE), tmp_path)[224:448, 448:672].max(axis=-1)
+@pytest.mark.parametrize("scale", [1, 0.5])  # of the voxel size, as a wrong header has it
+def test_a_leaked_mask_does_not_draw_the_head_s_outline(tmp_path, scale):
+    affine = np.diag([scale, scale, scale, 1]) @ AFFINE
+    leaked = ScanImages(raw=image(head() + 100 * FACE, affine), mask=image(RADIUS < 1.3, affine))
+    sagittal = sheet(leaked, tmp_path)[224:448, 448:672].max(axis=-1)
     from_centre = np.hypot(*(np.indices((224, 224)) - 111.5))
-    assert sagittal[(from_centre > 64) & (from_centre < 105)].max() < 40
+    assert sagittal[(from_centre > 64 * scale) & (from_centre < 105)].max() < 40
 
 
 def report_pictures(root, folder, **options):
