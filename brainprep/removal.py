@@ -173,7 +173,7 @@ def _delete_mentions(layout: Layout, ids: Set[str], people: Set[str]) -> None:
     table = pd.read_parquet(layout.participants)
     with atomic(layout.participants) as partial:
         table[~table.index.isin(ids)].to_parquet(partial)
-    write_text(layout.plan, Plan.load(layout.root).without(ids).model_dump_json())
+    Plan.load(layout.root).moved_to(layout.root).without(ids).save()
 
 
 def _delete_ratings(path: Path, ids: Set[str]) -> None:

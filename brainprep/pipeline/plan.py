@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from brainprep.cohort.key import KEY_FILE
 from brainprep.cohort.names import Scan
 from brainprep.config import Config
 from brainprep.containers import Tools
 from brainprep.pipeline.contract import Recipe, Stage
 from brainprep.pipeline.engines import NATIVE, stage_of
 from brainprep.pipeline.layout import Layout
-from featurestore.files import write_text
+from featurestore.files import atomic, write_text
 from featurestore.manifest import MANIFEST, digest
 
 MEASURE, STORE, REPORT = "measure", "store", "report"
@@ -89,6 +90,12 @@ class Plan(Setup):
     @classmethod
     def load(cls, output: Path) -> Self:
         return cls.model_validate_json(Layout(output).plan.read_bytes())
+
+    def save(self) -> None:
+        """Its paths can name patients, so it is as private as the key to their pseudonyms, if any."""
+        with atomic(self.layout.plan) as partial:
+            partial.touch(mode=0o600 if (self.layout.root / KEY_FILE).exists() else 0o666)
+            partial.write_text(self.model_dump_json(), encoding="utf-8")
 
     def moved_to(self, output: Path) -> Self:
         """For a plan that was loaded from a folder that may have been moved since."""

@@ -22,7 +22,7 @@ from brainprep.pipeline.results import delete_results, mark_outdated, move_resul
 from brainprep.pipeline.survivors import TOKEN_VARIABLE, end_survivors, folder_tag
 from brainprep.templates.cache import cache_root, template_folder
 from featurestore.errors import BrainprepError, UsageError
-from featurestore.files import atomic, write_text
+from featurestore.files import atomic
 
 LOCAL, SLURM = "local", "slurm"
 OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where a relative OUTPUT is wrong
@@ -95,7 +95,7 @@ class Session:
         self.cohort.known_labels.save(self.layout.labels)
         with atomic(self.layout.participants) as partial:
             self.cohort.table.loc[list(self.plan.scans)].to_parquet(partial)
-        write_text(self.layout.plan, self.plan.model_dump_json())
+        self.plan.save()
         self.layout.markers.mkdir(exist_ok=True)
         if executor == SLURM:
             self.layout.submitted.touch()

@@ -214,6 +214,15 @@ def test_a_folder_with_someone_elses_files_in_our_places_is_refused(cohort, thei
     assert files_in(cohort.study.output) == {theirs: b"mine"}
 
 
+def test_the_plan_is_as_private_as_the_key(cohort):
+    for visit in ("2019-03-04", "2020-05-06"):
+        (folder := cohort.study.input / f"P01/{visit}").mkdir(parents=True)
+        cohort.study.scan("a" if "19" in visit else "b").rename(folder / "T1.nii.gz")
+    cohort.session().start()
+    private = cohort.study.output / ".brainprep"
+    assert {(private / name).stat().st_mode & 0o777 for name in ("key.json", "plan.json")} == {0o600}
+
+
 def test_what_a_user_adds_to_output_stays(cohort):
     output = cohort.study.output
     (output / "logs/mine").mkdir(parents=True)
