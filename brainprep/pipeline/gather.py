@@ -99,7 +99,8 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
 
 
 def _gives(record: Record, stream: str, feature: str) -> bool:
-    return feature in record.result.tables or feature in stage_of(record.engine, stream).files
+    """A record of an earlier recipe lacks the features that came later."""
+    return feature in record.result.tables or feature in stage_of(record.engine, stream).required
 
 
 def _values(layout: Layout, scan: Scan, record: Record, stream: str, feature: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from brainprep.native.recipes import CITATIONS, METHODS, RECIPES
-from brainprep.pipeline.contract import Cost, Job, Stage
+from brainprep.pipeline.contract import Cost, Job, Recipe, Stage
 from brainprep.pipeline.layout import DERIVATIVES
 from brainprep.pipeline.records import Result
 from brainprep.pipeline.streams import STREAMS
@@ -33,6 +33,14 @@ def _resources(feature: str, _shared: Path) -> dict[str, Any]:
     return resources_of(feature)
 
 
+def _methods(stream: str, recipe: Recipe) -> str:
+    """`recipe` is the stream's own, or that of a later stream which continues from it."""
+    version = recipe.get("continues", {}).get(stream, recipe["version"])
+    if version == RECIPES[stream]["version"]:
+        return METHODS[stream]
+    return f"The {stream} stream followed version {version} of the native recipe: see that release's manual."
+
+
 def _stage(name: str) -> Stage:
     return Stage(
         run=partial(_run, name),
@@ -40,7 +48,7 @@ def _stage(name: str) -> Stage:
         files={role: DERIVATIVES[role] for role in STREAMS[name].roles},
         features=STREAMS[name].features,
         cost=_COSTS[name],
-        methods=lambda _recipe: METHODS[name],
+        methods=partial(_methods, name),
         citations=CITATIONS[name],
         resources=_resources,
         optional=frozenset({"structures"}),  # results of VBM recipes before version 3 lack it

@@ -6,6 +6,7 @@ went from INPUT, and a ridge model of age was trained.
 """
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -45,6 +46,16 @@ def test_a_run_redoes_no_scan_and_keeps_labels_ratings_and_model(released):
     pd.testing.assert_frame_equal(released.study.store().scans[columns], before[columns])
     assert released.study.levels() == LEVELS and {path: path.read_bytes() for path in model} == model
     assert before["surname"].notna().all() and mentions(output / "store", "Simulated1") == []
+
+
+def test_a_stream_that_is_not_asked_for_stays_as_its_recipe_made_it(released):
+    """Today's VBM stream gives a table and an image called `structures`, which the released one did not."""
+    stages, files = released.stages["native"], {"structures": "seg-structures_dseg.nii.gz"}
+    stages["vbm"] = replace(
+        stages["vbm"], features=("vbm_roi", "structures"), files=stages["vbm"].files | files
+    )
+    assert released.finish(streams="quasiraw") == []
+    assert released.study.levels() == LEVELS and "structures" not in released.study.store().features
 
 
 def test_a_person_can_be_removed_from_it(released, brainprep):
