@@ -96,7 +96,7 @@ def test_a_map_on_another_grid_or_damaged_is_refused(tmp_path):
     path = tmp_path / "mwp1x.nii.gz"
     for affine, shape in ((np.eye(4), (20, 20, 20)), (NEW_BOX[0], OLD_BOX[1])):
         nib.Nifti1Image(np.ones(shape, np.uint8), affine).to_filename(path)
-        with pytest.raises(ScanError, match=r"not on a 1\.5 mm grid|cuts the brain"):
+        with pytest.raises(ScanError, match=r"not on a 1\.5 mm grid|outside the template's box"):
             cat12.read_gm_map(path)
     for content in (path.read_bytes()[:2000], b"", b"text"):
         path.write_bytes(content)
