@@ -135,7 +135,8 @@ def thickness_shares(name: str) -> Iterator[float]:
             true = _regional(first.maps | {"thickness": measures.thickness(first.mesh, white, pial)})
             thinning = _regional(first.maps) - true
             found = _regional(first.maps) - _regional(second.maps)
-            yield from (found / thinning)[thinning > LEAST_THINNING_MM]
+            thins = thinning > LEAST_THINNING_MM
+            yield from found[thins] / thinning[thins]
 
 
 def _regional(maps: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from brainprep.simulate.head import Person, Scanner, simulate_head
-from brainprep.templates.prepare import prepare_templates
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 
@@ -17,24 +16,27 @@ SITES = {  # only the first is fine enough for surfaces
     "simulated-B": Scanner(voxel_mm=1.8, bias=0.3, noise=0.015),
     "simulated-C": Scanner(voxel_mm=2.0, bias=0.2, noise=0.025),
 }
+RESHAPING_MM = 2.6  # with less, QC finds the folds so alike that it takes the people for one
 
 
 def write_cohort(folder: Path, *, people: int, seed: int = 0) -> None:
     """Ages run evenly from 20 to 80. The description comes last, so its presence means that all is there."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not an empty folder.", "Name a new one.")
-    prepare_templates()
     rng = np.random.default_rng(seed)
     rows = []
     for index, age in enumerate(np.linspace(20, 80, people).round(1)):
         name, site, female = f"sub-sim{index + 1:03}", list(SITES)[index % len(SITES)], index % 2
         person = Person(
-            age=age, size=rng.normal(0.90 if female else 0.93, 0.015), seed=int(rng.integers(2**31))
+            age=age,
+            size=rng.normal(0.90 if female else 0.93, 0.015),
+            reshaping_mm=RESHAPING_MM,
+            seed=int(rng.integers(2**31)),
         )
         head = simulate_head(person, replace(SITES[site], seed=int(rng.integers(2**31))))
         with atomic(folder / name / "anat" / f"{name}_T1w.nii.gz") as partial:
             head.image.to_filename(partial)
-        truth = {f"true_{key}": round(ml, 1) for key, ml in head.volumes_ml.items()}
+        truth = {f"true_{key}": round(ml, 2) for key, ml in (head.volumes_ml | head.nuclei_ml).items()}
         rows.append(
             {"participant_id": name, "age": age, "sex": "female" if female else "male", "site": site} | truth
         )
