@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy \
+	structures_accuracy structures_change structures_robustness structures_table \
 	surface_resolution one_scan workflow_scale cohort store importing learn learn_speed \
 	learn_width pretrain_speed pretrain_methods pretrain_sites \
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \

@@ -101,7 +101,7 @@ def main() -> None:
         thorough,
     )
     for measure, value in zip(("Atlas", "GM"), manual_dice(our_labels, HELD_OUT), strict=True):
-        card.note(f"{measure} Dice on three more scans, which set no parameter", value)
+        card.note(f"{measure} Dice on three further scans", value)
     card.finish()
 
 
