@@ -78,7 +78,7 @@ def test_the_manual_of_qc_gives_every_default():
     stated = {}
     for names, default, excludes in re.findall(r"^\| (`.*?) \| (.*?) \| (.*?) \|", table, re.MULTILINE):
         for name, limits in zip(re.findall(r"`(\w+)`", names), default.strip("*").split(", "), strict=True):
-            low, _, high = limits.replace("flag", "max 0.5").partition(" ")
+            low, _, high = limits.replace("flag", "max 1").partition(" ")
             if limits != "off":
                 pairs = (
                     zip(("min", "max"), limits.split(" to "), strict=True)
