@@ -86,6 +86,7 @@ def test_an_interrupted_cnn_resumes_to_the_same_result(volume_store, experiment,
         return learning_rate(training, epoch)
 
     monkeypatch.setattr(loop, "learning_rate", interrupting)
+    monkeypatch.setattr(loop.Trainer, "_write_history", lambda *_: None)  # it asks for rates too
     with pytest.raises(KeyboardInterrupt):
         train(volume_store, settings)
     before = len(epochs)
