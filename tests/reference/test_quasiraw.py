@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine, from_matvec
 from brainprep.cohort.images import ScanImage, read_scan
 from brainprep.reference.quasiraw import flirt_to_world
 from brainprep.reference.volumes import is_stripped, on_scan_grid
-from featurestore.errors import BrainprepError, ScanError
+from featurestore.errors import BrainprepError, ScanError, SetupError
 from featurestore.grids import QUASIRAW_GRID, Grid
 
 ORDERS = st.tuples(st.permutations(range(3)), st.tuples(*[st.sampled_from([-1, 1])] * 3)).map(np.transpose)
@@ -81,7 +81,7 @@ def test_a_stripped_left_handed_scan_keeps_all_its_voxels(engine, phantom, tmp_p
         ("fslreorient2std is killed", BrainprepError, "was killed"),
         pytest.param("bet only complains", ScanError, "unexpected operator", marks=pytest.mark.full),
         pytest.param("robustfov moves the scan", ScanError, "moved or resampled", marks=pytest.mark.full),
-        pytest.param("flirt has another convention", BrainprepError, "FLIRT's image", marks=pytest.mark.full),
+        pytest.param("flirt has another convention", SetupError, "FLIRT's image", marks=pytest.mark.full),
     ],
 )
 def test_faults_give_no_image(engine, phantom, monkeypatch, fault, error, reason):
