@@ -124,8 +124,11 @@ def _slopes(warp: Volume) -> Tensor:
 
 def jacobian(warp: Volume) -> Tensor:
     """The local change of volume, `det(I + d warp / dx)`. It is positive where the warp does not fold."""
-    x, y, z = _slopes(warp) + torch.eye(3)[..., None, None, None]
-    return (x * torch.linalg.cross(y, z, dim=0)).sum(0)
+    axes = warp.data.new_tensor(warp.affine[:3, :3].T)[..., None, None, None]
+    (a, b, c), (d, e, f), (g, h, i) = gradient(warp.data).add_(axes)  # of x + warp, per voxel step
+    return (a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)) / float(
+        np.linalg.det(warp.affine)
+    )
 
 
 def unfold(warp: Volume, fine: Grid) -> Volume:

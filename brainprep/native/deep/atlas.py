@@ -80,4 +80,4 @@ def surrounding_atlas() -> Volume:
     )
     ids = atlas.data.clone()
     ids[box] = atlas.data[box][tuple(torch.as_tensor(nearest))]
-    return atlas.like(ids)
+    return atlas.like(ids.float())  # as `sample` needs it

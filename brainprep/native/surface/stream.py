@@ -53,7 +53,9 @@ def run_surfaces(scale: Volume, atlas: Volume, warp: Volume, to_template: np.nda
         with same_device(scale.data):
             central = torch.as_tensor(template_array(f"{side}.central"))
             guide = transform(np.linalg.inv(to_template), central + sample(warp, central, extend=True).T)
-            return _hemisphere(fill_hemisphere(scale, atlas, left=side == "lh"), guide.cpu().numpy(), side)
+            return _hemisphere(
+                fill_hemisphere(scale, atlas, left=side == "lh"), guide.contiguous().cpu().numpy(), side
+            )
 
     threads = torch.get_num_threads()
     try:
