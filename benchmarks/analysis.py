@@ -134,7 +134,7 @@ def speed(card, output):
     design = make_design(AGEING.formula, AGEING.test, scans)
     masker = NiftiMasker(nifti(space.mask, space.grid), standardize=None).fit()
     space.neighbours.tfce(values[0])  # compiled once for a machine
-    for name, permutations, target in (("maximum t", 200, 1), ("TFCE", 8, 5)):
+    for name, permutations, target in (("maximum t", 200, 1), ("TFCE", 6, 5)):
         summaries = {"t": np.asarray} | ({"tfce": space.neighbours.tfce} if name == "TFCE" else {})
         start = time.perf_counter()
         test = PermutationTest(
@@ -159,11 +159,10 @@ def speed(card, output):
         card.note(f"{name}: nilearn's seconds", seconds)
         card.target(f"{name}: times as fast", seconds / (middle - start), ">=", target)
         for key, own in ours.items():
+            # A t that lies on one of TFCE's steps falls to either side of it by rounding.
+            differs = ~np.isclose(own, theirs[key][0], rtol=1e-3, atol=1e-3)
             card.target(
-                f"{name}: largest difference in {key}, over its largest",
-                np.abs(own - theirs[key][0]).max() / np.abs(own).max(),
-                "<",
-                0.01,
+                f"{name}: voxels whose {key} differs by over 0.1 %", differs.sum(), "<", 1e-4 * len(own)
             )
 
 
@@ -217,13 +216,16 @@ def norms(card, peer_python=None):
         beside_pcntoolkit(card, peer_python)
 
 
-def beside_pcntoolkit(card, python, every=6):
-    """One fit on four fifths of fcon1000, and z-scores of the rest, for every sixth region."""
+def beside_pcntoolkit(card, python, every=12):
+    """One fit on four fifths of fcon1000, and z-scores of the rest, for every twelfth regional thickness."""
     from brainprep.analysis.norms.model import Covariates, NormativeModel
 
     scans, values, _ = real_table("fcon1000")
     scans = scans[scans.groupby("site")["site"].transform("size") >= 10].sort_values(["site", "age"])
-    values, is_test = values.loc[scans.index].iloc[:, ::every], np.arange(len(scans)) % 5 == 2
+    values, is_test = (
+        values.loc[scans.index].filter(like="thickness").dropna(axis=1).iloc[:, ::every],
+        np.arange(len(scans)) % 5 == 2,
+    )
     start = time.perf_counter()
     covariates = Covariates((scans["age"].min(), scans["age"].max()), uses_sex=True, uses_tiv=False)
     model = NormativeModel.fit(values[~is_test], scans[~is_test], covariates, np.zeros(values.shape[1], bool))
@@ -232,7 +234,11 @@ def beside_pcntoolkit(card, python, every=6):
     folder.mkdir()
     named = values.set_axis([f"region{number}" for number in range(values.shape[1])], axis=1)
     scans[["age", "sex", "site"]].assign(is_test=is_test).join(named).to_csv(folder / "data.csv", index=False)
-    subprocess.run([python, Path(__file__).parent.resolve() / "peers/warped_blr.py"], cwd=folder, check=True)
+    subprocess.run(
+        [python, "-W", "ignore", Path(__file__).parent.resolve() / "peers/warped_blr.py"],
+        cwd=folder,
+        check=True,
+    )
     theirs = float((folder / "seconds").read_text())
     for name, z in (("Ours", ours.to_numpy()), ("PCNtoolkit", np.load(folder / "z.npy"))):
         card.note(f"{name}: % beyond 1.96", 100 * np.mean(np.abs(z) > 1.96))

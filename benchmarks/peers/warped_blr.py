@@ -22,6 +22,7 @@ regression = BLR(
     fixed_effect=True,
     heteroskedastic=True,
     warp_name="WarpSinhArcsinh",
+    warp_reparam=True,
 )
 model = NormativeModel(
     regression, savemodel=False, evaluate_model=False, saveresults=False, saveplots=False, save_dir="."

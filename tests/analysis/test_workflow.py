@@ -1,6 +1,7 @@
 """Analyses that a run's config declares."""
 
 import pandas as pd
+import pytest
 
 from tests.pipeline.conftest import new_study, study  # noqa: F401
 
@@ -12,7 +13,8 @@ tables:
 """
 
 
-def test_declared_analyses_follow_the_store_and_are_left_alone_otherwise(study):  # noqa: F811
+@pytest.mark.parametrize("relabel", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_declared_analyses_follow_the_store_and_are_left_alone_otherwise(study, relabel):  # noqa: F811
     for name, level in zip("cde", (55, 70, 75), strict=True):
         study.add(name, level)
     study.output.mkdir()
@@ -27,6 +29,7 @@ def test_declared_analyses_follow_the_store_and_are_left_alone_otherwise(study):
     assert -1.1 < pd.read_csv(results)["effect"].item() < -0.9
     assert len(pd.read_csv(study.output / "tables/wide.csv")) == 5
     assert "Nothing to do" in study.run()
-    ages.write_text("id\tage\na\t40\nb\t50\nc\t55\nd\t70\ne\t76\n")
-    study.run()
-    assert pd.read_csv(results)["effect"].item() > 0.9
+    if relabel:
+        ages.write_text("id\tage\na\t40\nb\t50\nc\t55\nd\t70\ne\t76\n")
+        study.run()
+        assert pd.read_csv(results)["effect"].item() > 0.9

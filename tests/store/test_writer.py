@@ -67,7 +67,7 @@ def test_a_scan_gone_from_the_input_stays_until_it_is_removed(path, brainprep):
     assert (store.qc.loc["sub-01", "ncr"], store.table("pair", tiv="raw").iloc[0, 0]) == (2.1, 1)
     del store
     assert brainprep("remove", path)[0] == brainprep("remove", path, "sub-2")[0] == 2
-    assert brainprep("remove", path.parent, "--gone") == (0, "sub-01\nDeleted 1 scan(s) from the store.\n")
+    assert brainprep("remove", path.parent, "--gone") == (0, "sub-01\nDeleted 1 scan(s).\n")
     assert not any(b"sub-01" in data or "sub-01" in file for file, data in contents(path).items())
 
 
