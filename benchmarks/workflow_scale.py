@@ -3,6 +3,7 @@
 The scans and results are placeholders.
 """
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -46,7 +47,7 @@ def pretend_finished(scans: Path, output: Path) -> None:
             for role in stream.roles:
                 layout.derivative(scan, role).touch()
         layout.measures(scan.scan_id).mkdir(parents=True)
-        (layout.measures(scan.scan_id) / MEASURES).write_text(f'{{"version": {VERSION}}}')
+        (layout.measures(scan.scan_id) / MEASURES).write_text(json.dumps({"version": VERSION, "faces": False}))
     with Writer(layout.store) as writer:
         writer.set_scans(session.cohort.table.assign(status="ok"))
     layout.reports.mkdir()
