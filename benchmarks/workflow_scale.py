@@ -47,7 +47,9 @@ def pretend_finished(scans: Path, output: Path) -> None:
             for role in stream.roles:
                 layout.derivative(scan, role).touch()
         layout.measures(scan.scan_id).mkdir(parents=True)
-        (layout.measures(scan.scan_id) / MEASURES).write_text(json.dumps({"version": VERSION, "faces": False}))
+        (layout.measures(scan.scan_id) / MEASURES).write_text(
+            json.dumps({"version": VERSION, "faces": False})
+        )
     with Writer(layout.store) as writer:
         writer.set_scans(session.cohort.table.assign(status="ok"))
     layout.reports.mkdir()

@@ -81,7 +81,8 @@ def require_own_reports(destination: Path) -> None:
         return
     others = [destination] if destination.is_file() else [index] if index.exists() else []
     others += [page for page in destination.glob("scans/*.html") if not _is_our_page(page)]
-    if others:
+    # A power cut can leave one of our own pages empty.
+    if others := [path for path in others if path.stat().st_size]:
         raise UsageError(
             f"brainprep did not make {others[0]}, and will not replace it.",
             "Move it, or choose another OUTPUT.",
