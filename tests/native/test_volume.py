@@ -9,11 +9,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainprep.engines.native import files
-from brainprep.engines.native.filters import dilate, gaussian
+from brainprep.engines.native.filters import along_axes, dilate, gaussian
 from brainprep.engines.native.volume import (
     Volume,
     grid_points,
     resample,
+    resample_above,
     resample_aligned,
     respace,
     sample,
@@ -53,6 +54,23 @@ def test_the_quick_resampling_agrees_with_the_general_one(seed, spacing):
     grid = respace(volume.grid, spacing)
     quick, general = resample_aligned(volume, grid).data, sample(volume, grid_points(grid), extend=True)
     np.testing.assert_allclose(quick, general, atol=2e-4)
+
+
+@given(seeds, st.floats(-20, 20))
+def test_a_threshold_within_a_box_agrees_with_one_on_the_whole_grid(seed, shift_mm):
+    blob = oblique_noise(seed)
+    blob.data[:4] = blob.data[:, 11:] = 0
+    grid = Grid((30, 30, 30), from_matvec(np.eye(3), apply_affine(blob.affine, [7, 8, 6]) - 15 + shift_mm))
+    whole = resample(blob, grid).data
+    clear = (whole - 0.5).abs() > 1e-3
+    assert torch.equal(resample_above(blob, 0.5, grid).data[clear], whole[clear] > 0.5)
+
+
+def test_large_images_are_filtered_like_small_ones():
+    data = torch.rand(2, 70, 81, 66)
+    matrices = [torch.rand(new, old).triu(-9).tril(3) for new, old in ((75, 70), (40, 81), (100, 66))]
+    expected = np.einsum("cxyz,ix,jy,kz->cijk", data, *matrices, optimize=True)
+    np.testing.assert_allclose(along_axes(data, matrices), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_shrinking_keeps_a_blob_in_its_place():

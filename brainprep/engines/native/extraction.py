@@ -14,7 +14,7 @@ from torch import Tensor
 from brainprep.engines.native.affine import Pose, find_pose, refine_pose
 from brainprep.engines.native.filters import dilate, quantile
 from brainprep.engines.native.masks import fill_holes, largest_part
-from brainprep.engines.native.volume import Volume, bounding_box, box_grid, corners, resample
+from brainprep.engines.native.volume import Volume, bounding_box, box_grid, corners, resample, resample_above
 from brainprep.templates.cache import template_path
 from featurestore.errors import ScanError
 
@@ -57,7 +57,7 @@ def extract_brain(head: Volume, template: Volume, drawn: Volume | None = None) -
     else:
         upright = resample(head, box_grid(FINE_BOX_MM, FINE_SHAPE), pose.to_scan)
         probability = Volume(_network("fine", upright.data), pose.to_scan @ upright.affine)
-        inside = resample(probability, head.grid).data > 0.5
+        inside = resample_above(probability, 0.5, head.grid).data
     if not inside.any():
         raise ScanError("No brain was found in the image.", "Is it a T1-weighted scan of a whole head?")
     box = bounding_box(inside)

@@ -8,13 +8,42 @@ import torch
 from torch import Tensor
 
 NEGLIGIBLE = 1e-7  # smaller weights would make denormal numbers, which CPUs multiply very slowly
+BLOCK_ROWS = 16  # of a matrix, multiplied at once
 
 
 def along_axes(data: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Multiply each of the last three axes by its `(new, old)` matrix."""
     x, y, z = (torch.where(matrix.abs() < NEGLIGIBLE, 0, matrix).to(data) for matrix in matrices)
+    if min(data.shape[-3:]) > 4 * BLOCK_ROWS or min(len(x), len(y), len(z)) > 4 * BLOCK_ROWS:
+        return _along_axes_in_blocks(data, (x, y, z))
     data = (x @ data.flatten(-2)).unflatten(-1, data.shape[-2:])
     return (y @ data) @ z.T
+
+
+def _along_axes_in_blocks(data: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Skip the zeros of banded matrices. Each pass filters the last axis, and leaves it first."""
+    blocks = [_nonzero_blocks(matrix) for matrix in matrices]
+    result = data.new_empty(*data.shape[:-3], *map(len, matrices))
+    for image, filtered in zip(
+        data.reshape(-1, *data.shape[-3:]), result.view(-1, *result.shape[-3:]), strict=True
+    ):
+        for axis in (2, 1, 0):
+            lines = image.reshape(-1, image.shape[-1]).T
+            image = image.new_empty(len(matrices[axis]), *image.shape[:-1]) if axis else filtered
+            for rows, columns in blocks[axis]:
+                torch.mm(matrices[axis][rows, columns], lines[columns], out=image[rows].flatten(1))
+    return result
+
+
+def _nonzero_blocks(matrix: Tensor) -> list[tuple[slice, slice]]:
+    """Runs of rows, each with the columns that hold its weights."""
+    used = (matrix != 0).cpu().numpy()
+    blocks = []
+    for start in range(0, len(used), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        columns = used[rows].any(0)
+        blocks.append((rows, slice(int(columns.argmax()), len(columns) - int(columns[::-1].argmax()))))
+    return blocks
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ from brainprep.engines.native.template import template
 from brainprep.engines.native.volume import (
     Volume,
     bounding_box,
-    resample,
+    resample_above,
     resample_aligned,
     sample_cubic,
     transform,
@@ -59,7 +59,7 @@ def run_quasiraw(head: Volume, *, brain_mask: Volume | None = None, lesion: Volu
     corrected = head.like(head.data / bias)
 
     pose = refine_pose(head.like(fitted.data / bias * mask.data), target, pose, (4.0, 2.0), lesion)
-    inside = resample(mask, QUASIRAW_GRID, pose.to_scan).data > 0.5
+    inside = resample_above(mask, 0.5, QUASIRAW_GRID, pose.to_scan).data
     image = Volume(torch.zeros(QUASIRAW_GRID.shape), QUASIRAW_GRID.affine)
     points = transform(pose.to_scan, voxel_points(image.like(inside)))
     image.data[inside] = sample_cubic(corrected, points).clamp(min=0)

@@ -17,6 +17,7 @@ from brainprep.engines.native.filters import along_axes, b_spline, gaussian, spl
 from featurestore.grids import Grid
 
 IDENTITY = np.eye(4)
+CACHED_POINTS = 2**16  # a long chain of operations on so many stays in the processor's cache
 
 
 class Volume(NamedTuple):
@@ -139,6 +140,22 @@ def resample(volume: Volume, grid: Grid, matrix: np.ndarray = IDENTITY, *, neare
     return Volume(sample_unit(volume.data, unit, nearest=nearest), grid.affine)
 
 
+def resample_above(volume: Volume, threshold: float, grid: Grid, matrix: np.ndarray = IDENTITY) -> Volume:
+    """Where `resample` would exceed a positive `threshold`. Only the box that can is read."""
+    mask = Volume(torch.zeros(grid.shape, dtype=torch.bool), grid.affine)
+    above = volume.data > threshold
+    if not above.any():
+        return mask
+    extent = apply_affine(
+        np.linalg.inv(matrix @ grid.affine), corners(volume.crop(bounding_box(above, 1)).grid)
+    )
+    low, high = (np.clip(np.ceil(end), 0, grid.shape).astype(int) for end in (extent.min(0), extent.max(0)))
+    box = tuple(map(slice, low.tolist(), high.tolist()))
+    if (high > low).all():
+        mask.data[box] = resample(volume, mask.crop(box).grid, matrix).data > threshold
+    return mask
+
+
 def interpolation(source: Grid, target: Grid) -> list[Tensor]:
     """Linear interpolation between grids with the same axes, as one matrix an axis. Edges are extended."""
     index = np.linalg.inv(source.affine) @ target.affine
@@ -180,14 +197,19 @@ def relabel_aligned(labels: Volume, grid: Grid) -> Volume:
 
 def sample_cubic(volume: Volume, points: Tensor) -> Tensor:
     """Cubic B-spline values at world points, from eight trilinear reads (Sigg and Hadwiger, 2005)."""
-    coefficients = spline_coefficients(volume.data)
-    index = transform(np.linalg.inv(volume.affine), points).flip(-1).movedim(-1, 0).contiguous()
+    coefficients, to_voxels = spline_coefficients(volume.data), np.linalg.inv(volume.affine)[[2, 1, 0, 3]]
+    parts = points.reshape(-1, 3).split(CACHED_POINTS)
+    values = [_spline_values(coefficients, transform(to_voxels, part).T) for part in parts]
+    return torch.cat(values).view(points.shape[:-1])
+
+
+def _spline_values(coefficients: Tensor, index: Tensor) -> Tensor:
     base = index.floor()
     t = index - base
     first, last = (1 - t) ** 3 / 6, t**3 / 6
     low = first + (3 * t**3 - 6 * t**2 + 4) / 6
     weights = (low, 1 - low)
-    size = t.new_tensor(coefficients.shape[::-1]).view(3, *[1] * (t.ndim - 1))
+    size = t.new_tensor(coefficients.shape[::-1])[:, None]
     taps = [(2 * tap + 1) / size - 1 for tap in (base - first / low, base + 1 + last / (1 - low))]
     values = torch.zeros_like(t[0])
     for i, j, k in product((0, 1), repeat=3):
