@@ -20,10 +20,21 @@ _READING_THREADS = 3  # enough to keep a disk busy; each holds one scan
 
 
 class LazyArray:
-    """Reads like a NumPy array of shape (scans, channels, ...). A scan without values reads as NaN.
+    """What `Store.array` returns. It reads like a NumPy array of shape (scans, channels, ...).
 
-    The first index is a position, a scan id, a slice, or a list or mask of those. It holds no open array,
-    so it can be shared by threads, and forked or pickled to workers.
+    The first index is a position, a scan id, a slice, or a list or mask of those. A scan without values
+    reads as NaN. It holds no open array, so it can be shared by threads, and forked or pickled to workers.
+
+    Parameters
+    ----------
+    root, feature, scan_ids, files, lease
+        Given by the store: its folder, the feature, the scans and their files, and the lock that keeps them.
+
+    Examples
+    --------
+    >>> vbm = store.array("vbm")
+    >>> vbm[2:4].shape[:2], vbm[:, 0, :, :, 4].ndim
+    ((2, 1), 3)
     """
 
     def __init__(
@@ -76,7 +87,18 @@ class LazyArray:
         return np.asarray(self._files != b"")
 
     def stream(self, scans: Any) -> Iterator[np.ndarray]:
-        """These scans one by one, in the order given. The next few are read while you work on this one."""
+        """These scans one by one, in the order given. The next few are read while you work on this one.
+
+        Parameters
+        ----------
+        scans
+            Positions, scan ids, a slice or a mask.
+
+        Examples
+        --------
+        >>> [scan.ndim for scan in store.array("vbm").stream(["sub-07", "sub-02"])]
+        [4, 4]
+        """
         with ThreadPoolExecutor(_READING_THREADS) as pool:
             waiting: deque[Future[np.ndarray]] = deque()
             for row in np.ravel(self._rows(scans)):
@@ -92,7 +114,18 @@ class LazyArray:
         return self._root / name.decode() if name else None
 
     def memmap(self, scan: int | str) -> np.ndarray:
-        """One scan, read-only and mapped rather than read, in the type of its file."""
+        """One scan, read-only and mapped rather than read, in the type of its file.
+
+        Parameters
+        ----------
+        scan
+            Its position or its id.
+
+        Examples
+        --------
+        >>> store.array("vbm").memmap("sub-03").flags.writeable
+        False
+        """
         if (path := self.path(scan)) is None:
             return np.broadcast_to(self.dtype.type("nan"), self.feature.shape)
         try:

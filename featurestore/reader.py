@@ -29,11 +29,23 @@ if TYPE_CHECKING:
 
 
 class Store:
-    """A selection of scans from the store at `path`, as it was when opened.
+    """A selection of scans from a store, as it was when opened.
 
-    By default these are the scans that passed QC; with `features`, those that have these features and
-    passed QC in their streams; with `include="all"`, every scan. Every table and array that it returns
-    has one row for each row of `scans`, in that order.
+    Every table and array that it returns has one row for each row of `scans`, in that order.
+
+    Parameters
+    ----------
+    path
+        An OUTPUT folder, or the store inside it.
+    include
+        "passed" selects the scans that passed QC, and "all" every scan. Absent values read as NaN.
+    features
+        Select the scans that have these features and passed QC in their streams.
+
+    Examples
+    --------
+    >>> len(Store("OUTPUT")), len(Store("OUTPUT", include="all"))
+    (59, 60)
     """
 
     def __init__(
@@ -65,44 +77,119 @@ class Store:
 
     @property
     def digest(self) -> str:
-        """A SHA-256 of the whole store's content, whatever is selected."""
+        """A SHA-256 of the whole store's content, whatever is selected.
+
+        Examples
+        --------
+        >>> store.digest == store.select("age > 40").digest
+        True
+        """
         return self._snapshot.manifest.digest
 
     @property
     def features(self) -> dict[str, Feature]:
+        """The definition of each feature, by name.
+
+        Examples
+        --------
+        >>> store.features["structures"]
+        Feature('structures', table, shape=(1, 28))
+        """
         return dict(self._snapshot.manifest.features)
 
     @property
     def scans(self) -> pd.DataFrame:
-        """Who and what each scan is. It is a copy: sorting it cannot put it out of step with the store."""
+        """By scan: person, age, sex, site, volumes, status, QC verdicts and your own columns. It is a copy.
+
+        Examples
+        --------
+        >>> store.scans.loc["sub-01", ["age", "sex"]].to_dict()
+        {'age': 20.0, 'sex': 'female'}
+        """
         return self._scans.copy()
 
     @property
     def qc(self) -> pd.DataFrame:
-        """Every QC metric."""
+        """Every QC metric, by scan.
+
+        Examples
+        --------
+        >>> store.qc["ncr"].idxmax()
+        'sub-59'
+        """
         return self._frame("qc").set_index("scan_id").reindex(self._scans.index)
 
     @property
     def decisions(self) -> pd.DataFrame:
-        """The QC decisions about these scans, any number of rows a scan."""
+        """The QC decisions about these scans: a row for each scan and stream.
+
+        Examples
+        --------
+        >>> Store("OUTPUT", include="all").decisions.query("not passed")[["scan_id", "rule"]].values.tolist()
+        [['sub-60', 'max_ncr']]
+        """
         frame = self._frame("decisions")
         return frame[frame["scan_id"].isin(self._scans.index)].reset_index(drop=True)
 
     def feature(self, name: str) -> Feature:
-        """A feature's definition: kind, shape, channels, columns, units and grid."""
+        """A feature's definition: kind, shape, channels, columns, units and grid.
+
+        Parameters
+        ----------
+        name
+            A key of `features`.
+
+        Examples
+        --------
+        >>> store.feature("structures").columns[:2]
+        ('left_hippocampus', 'right_hippocampus')
+        """
         return self._snapshot.feature(name)
 
     def recipe(self, feature: str) -> Recipe:
-        """How a feature was made."""
+        """How a feature was made: the engine, its version, the template and the parameters.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> store.recipe("vbm")["engine"]
+        'simulated'
+        """
         return copy.deepcopy(self._snapshot.manifest.recipes[self.feature(feature).name])
 
     def has(self, feature: str) -> pd.Series:
-        """For each scan, whether it has values of the feature."""
+        """For each scan, whether it has values of the feature.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> int(store.has("vbm").sum())
+        59
+        """
         held = self._files(feature).index
         return pd.Series(held.get_indexer(self._scans.index) >= 0, self._scans.index, name=feature)
 
     def provenance(self, feature: str) -> pd.DataFrame:
-        """For each scan: `input_sha256`, the `provenance` dict, and an array's `file` and `sha256`."""
+        """For each scan: `input_sha256`, the `provenance` dict, and an array's `file` and `sha256`.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> store.provenance("vbm").loc["sub-01", "file"]
+        'arrays/vbm/sub-01....npy'
+        """
         index = self._index(feature).reindex(self._scans.index)
         index["provenance"] = index["provenance"].map(json.loads, na_action="ignore")
         return index.astype(object).where(index.notna(), None)
@@ -110,7 +197,24 @@ class Store:
     def select(
         self, query: str | None = None, *, ids: Iterable[str] | None = None, split: str | None = None
     ) -> Self:
-        """Fewer scans: by a pandas query on `scans`, by ids (in that order), or by the `split` column."""
+        """A `Store` of fewer scans: those that meet every condition given.
+
+        Parameters
+        ----------
+        query
+            A pandas query on `scans`.
+        ids
+            Scan ids, in the order that the selection is to have.
+        split
+            A value of the participants table's `split` column.
+
+        Examples
+        --------
+        >>> len(store.select("age > 40 and sex == 'female'"))
+        19
+        >>> store.select(ids=["sub-03", "sub-01"]).scans.index.tolist()
+        ['sub-03', 'sub-01']
+        """
         scans = self._scans
         if ids is not None:
             scans = scans.iloc[self._positions(ids)]
@@ -140,10 +244,28 @@ class Store:
         columns: str | Iterable[str] | None = None,
         fit_on: "Store | Iterable[str] | None" = None,
     ) -> pd.DataFrame:
-        """A table of regions. Volumes are adjusted for head size; nothing else ever is.
+        """A table of regions, by scan. Volumes are adjusted for head size; nothing else ever is.
 
-        "proportion" scales them to a 1500 ml head and "raw" leaves them. "regression" removes their linear
-        trend with TIV, as fitted on the scans `fit_on` (a selection or ids, which need not be among these).
+        Parameters
+        ----------
+        feature
+            The name of a table.
+        tiv
+            "proportion" scales volumes to a 1500 ml head, and "raw" leaves them. "regression" removes their
+            linear trend with TIV.
+        columns
+            Only these.
+        fit_on
+            For "regression": the scans on which to fit the trend, as a selection or as ids. They need not be
+            among these.
+
+        Examples
+        --------
+        >>> store.table("structures").shape
+        (59, 28)
+        >>> train, test = store.select(split="train"), store.select(split="test")
+        >>> test.table("structures", tiv="regression", fit_on=train, columns="left_hippocampus").shape
+        (19, 1)
         """
         spec = self.feature(feature)
         check_method(tiv, fit_on)
@@ -183,7 +305,8 @@ class Store:
 
         Examples
         --------
-        >>> store.visits("structures_long").groupby("participant_id")["years"].max()  # doctest: +SKIP
+        >>> store.visits("structures_long")["years"].tolist()
+        [0.0, 1.0, 0.0, 1.0]
         """
         return series_of(self._scans[self.has(feature)], self.feature(feature))
 
@@ -203,12 +326,25 @@ class Store:
 
         Examples
         --------
-        >>> store.change("structures_long")["left_hippocampus"].median()  # doctest: +SKIP
+        >>> store.change("structures_long")["left_hippocampus"].round(1).to_dict()
+        {'sub-55': -2.0, 'sub-57': -2.0}
         """
         return yearly_change(self.table(feature, tiv="raw"), self.visits(feature), percent=percent)
 
     def array(self, feature: str) -> Any:
-        """Unscaled values, (scans, channels, ...): a `LazyArray`, or a NumPy array for a table."""
+        """Unscaled values, (scans, channels, ...): a `LazyArray`, or a NumPy array for a table.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> vbm = store.array("vbm")
+        >>> len(vbm), vbm["sub-03"].ndim
+        (59, 4)
+        """
         spec = self.feature(feature)
         if spec.kind == "table":
             return self.table(feature, tiv="raw").to_numpy(copy=True).reshape(len(self), *spec.shape)
@@ -225,7 +361,19 @@ class Store:
     ) -> np.ndarray:
         """(scans, values) in memory, for scikit-learn: voxels or vertices in the mask, channel by channel.
 
-        Label channels are left out. Without `tiv`, a table is scaled as in `table`, and an array is not.
+        Parameters
+        ----------
+        feature
+            Its name. Label channels are left out.
+        mask
+            An array, or an image on the feature's grid. By default, the store's mask.
+        tiv, fit_on
+            As for `table`. By default a table is scaled to a 1500 ml head, and an array is not.
+
+        Examples
+        --------
+        >>> store.matrix("vbm").shape == (len(store), int(store.mask("vbm").sum()))
+        True
         """
         if self.feature(feature).kind == "table":
             if mask is not None:
@@ -244,11 +392,40 @@ class Store:
         *,
         transform: Callable[[Any], Any] | None = None,
     ) -> ScanDataset:
-        """Samples for a PyTorch `DataLoader`. `target` names columns of `scans`."""
+        """Samples for a PyTorch `DataLoader`. A scan that lacks a feature or a target is refused.
+
+        Parameters
+        ----------
+        features
+            One name, or a list of them, which makes each input a dict.
+        target
+            One column of `scans`, or a list. Text becomes its position in the dataset's `classes[name]`.
+        transform
+            Applied to each input.
+
+        Examples
+        --------
+        >>> samples = store.dataset("vbm", "sex")
+        >>> volume, sex = samples[0]
+        >>> samples.classes["sex"][sex]
+        'female'
+        """
         return ScanDataset(self, features, target, transform)
 
     def resource(self, feature: str, role: str) -> "Resource":
-        """The feature's "mask", "template", "atlas", "mesh_left" or "mesh_right"."""
+        """What the store keeps beside a feature: a NIfTI image, a GIFTI mesh, or an array on vertices.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+        role
+            "mask", "template", "atlas", "mesh_left" or "mesh_right".
+
+        Examples
+        --------
+        >>> store.resource("vbm", "mask").to_filename("mask.nii.gz")
+        """
         from featurestore.resources import decode
 
         return decode(*self.resource_file(feature, role))
@@ -269,7 +446,21 @@ class Store:
         return list(self._snapshot.resources(self.feature(feature).name))
 
     def mask(self, feature: str, custom: Any = None) -> np.ndarray:
-        """Which voxels or vertices count: the `custom` array or image, else the store's mask, else all."""
+        """Which voxels or vertices count, as booleans. All do if the store has no mask.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+        custom
+            An array or an image to use in place of the store's mask.
+
+        Examples
+        --------
+        >>> grey_matter = store.array("vbm")[0, 0][store.mask("vbm")]
+        >>> grey_matter.ndim
+        1
+        """
         from featurestore.resources import on_grid
 
         spec = self.feature(feature)
@@ -279,7 +470,19 @@ class Store:
         return np.ascontiguousarray(on_grid(chosen, spec) > 0)
 
     def image(self, feature: str, scan_id: str) -> "nib.Nifti1Image":
-        """One scan as a nibabel image, ready for nilearn."""
+        """One scan as a nibabel image, ready for nilearn.
+
+        Parameters
+        ----------
+        feature
+            The name of a volume. Its values are unscaled.
+        scan_id
+            A scan of this selection.
+
+        Examples
+        --------
+        >>> store.image("vbm", "sub-03").to_filename("sub-03_vbm.nii.gz")
+        """
         from featurestore.resources import nifti
 
         grid = self.feature(feature).grid
@@ -288,7 +491,24 @@ class Store:
     def surface(
         self, feature: str, scan_id: str, measure: str = "thickness", *, mesh: Any = None
     ) -> "SurfaceImage":
-        """One measure of one scan on both hemispheres, ready for nilearn. Regions' values are unscaled."""
+        """One measure of one scan on both hemispheres, ready for nilearn. Regions' values are unscaled.
+
+        Parameters
+        ----------
+        feature
+            "xhemi", or a table of cortical regions.
+        scan_id
+            A scan of this selection.
+        measure
+            Of "xhemi", a channel such as "thickness"; of regions, "thickness", "area" or "volume".
+        mesh
+            A file, or a (left, right) pair, in place of the store's mesh. A left mesh alone is mirrored.
+
+        Examples
+        --------
+        >>> list(store.surface("desikan_roi", "sub-03", "thickness").data.parts)
+        ['left', 'right']
+        """
         from featurestore import brain
 
         values = self._one(feature, scan_id)
@@ -299,7 +519,26 @@ class Store:
     def to_image(
         self, feature: str, values: Any, *, measure: str | None = None, mask: Any = None
     ) -> "nib.Nifti1Image":
-        """Put values back in the brain: one for each column of `matrix`, or for some regions, by name."""
+        """Values as an image in template space, ready for nilearn. Other voxels are 0.
+
+        Parameters
+        ----------
+        feature
+            A volume, or a table whose atlas is in the store.
+        values
+            For a volume, one for each column of `matrix`. For a table, named by region or by column, or in
+            the order of either.
+        measure
+            Which to show, such as "GM_Vol", if the values hold several for each region.
+        mask
+            The one that `matrix` was given.
+
+        Examples
+        --------
+        >>> mean = store.to_image("vbm", store.matrix("vbm").mean(axis=0))
+        >>> float(store.to_image("vbm_roi", {"lHip": -2.5, "rHip": -1.5}).get_fdata().min())
+        -2.5
+        """
         from featurestore import brain
 
         return brain.to_image(self, feature, values, measure, mask)
@@ -307,7 +546,23 @@ class Store:
     def to_surface(
         self, feature: str, values: Any, *, measure: str | None = None, mask: Any = None, mesh: Any = None
     ) -> "SurfaceImage":
-        """Like `to_image`, for vertices and cortical regions."""
+        """Values on both hemispheres, ready for nilearn. Other vertices are NaN.
+
+        Parameters
+        ----------
+        feature
+            "xhemi", or a table of cortical regions.
+        values, measure, mask
+            As for `to_image`.
+        mesh
+            As for `surface`.
+
+        Examples
+        --------
+        >>> mean = store.to_surface("desikan_roi", store.table("desikan_roi").mean(), measure="thickness")
+        >>> list(mean.data.parts)
+        ['left', 'right']
+        """
         from featurestore import brain
 
         return brain.to_surface(self, feature, values, measure, mask, mesh)

@@ -24,9 +24,27 @@ COHORT_TABLES = ("scans", "qc", "decisions")
 class Feature:
     """The shape and meaning of one scan's values.
 
-    `shape` starts with the channel axis. `units` has an entry for each column of a table, or for each
-    channel of any other kind; "" is unknown. `regions` names the values 1, 2, ... of a table's atlas,
-    and its columns run through them once for each measure.
+    Parameters
+    ----------
+    name, kind, dtype
+        As the store lists it, and the type of its values.
+    shape, channels
+        The shape starts with the channel axis, which `channels` names.
+    units
+        One for each column of a table, or for each channel of any other kind; "" is unknown.
+    stream
+        The stream whose QC applies.
+    columns, regions
+        Of a table. `regions` names the values 1, 2, ... of its atlas, and the columns run through them once
+        for each measure.
+    affine
+        Of a volume: voxel indices to RAS mm.
+
+    Examples
+    --------
+    >>> feature = store.feature("desikan_roi")
+    >>> feature.shape, feature.regions[0]
+    ((7, 68), 'lh-bankssts')
     """
 
     name: str
@@ -58,7 +76,24 @@ class Feature:
     def table(
         cls, name: str, columns: Sequence[str], units: Sequence[str] | None = None, *, dtype: str = "float64"
     ) -> Self:
-        """Named numbers, such as regions or an embedding. Columns in "ml" or "mm^3" are scaled by TIV."""
+        """A table of named numbers, such as regions or an embedding.
+
+        Parameters
+        ----------
+        name
+            Lower-case letters, digits and "_".
+        columns
+            Their names.
+        units
+            One for each column. Those in "ml" or "mm^3" are adjusted for TIV on reading.
+        dtype
+            The type in which values are stored.
+
+        Examples
+        --------
+        >>> Feature.table("lesions", ["left", "right"], ["ml", "ml"]).volume_columns
+        ('left', 'right')
+        """
         units = [""] * len(columns) if units is None else units
         return cls(name, "table", (1, len(columns)), (name,), (*units,), columns=(*columns,), dtype=dtype)
 

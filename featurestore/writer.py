@@ -29,14 +29,23 @@ if TYPE_CHECKING:
 
 
 class Writer:
-    """One update of the store at `path`, which is made if need be. All of it takes effect, or none.
+    """One update of a store, inside a `with` block. All of it takes effect, or none.
 
-        with Writer("OUTPUT/store") as writer:
-            writer.define("vbm", recipe)
-            writer.put("vbm", "sub-01", values, input_sha256=checksum)
-            writer.set_scans(scans)
+    Parameters
+    ----------
+    path
+        The store's folder, such as OUTPUT/store. It is made if need be.
+    wait_s
+        How long to wait for another writer, in seconds. Readers never wait.
 
-    A second writer waits for up to `wait_s` seconds. Readers never wait.
+    Examples
+    --------
+    >>> with Writer("NEW/store") as writer:
+    ...     writer.define(Feature.table("embedding", ["z0", "z1"]), {"engine": "my encoder"})
+    ...     writer.put("embedding", "sub-01", [0.1, 0.2], input_sha256=None)
+    ...     writer.set_scans(pd.DataFrame({"scan_id": ["sub-01"], "age": [34.5]}))
+    >>> Store("NEW").table("embedding").values.tolist()
+    [[0.1, 0.2]]
     """
 
     def __init__(self, path: Location, *, wait_s: float = 600) -> None:
@@ -73,7 +82,14 @@ class Writer:
 
     @property
     def scans(self) -> pd.DataFrame:
-        """The scans table as it stands in this update."""
+        """The scans table as it stands in this update.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     len(writer.scans)
+        60
+        """
         return self._frame("scans").set_index("scan_id")
 
     @property
@@ -89,11 +105,35 @@ class Writer:
         return {name: draft.feature for name, draft in self._drafts.items()}
 
     def recipe(self, feature: str) -> Recipe | None:
-        """The feature's recipe, or None if the store does not have the feature."""
+        """The feature's recipe, or None if the store does not have the feature.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.recipe("vbm")
+        {'engine': 'simulated'}
+        """
         return self._drafts[feature].recipe if feature in self._drafts else None
 
     def resources(self, feature: str) -> list[str]:
-        """The roles of the resources that the feature has."""
+        """The roles of the resources that the feature has.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.resources("vbm")
+        ['mask']
+        """
         return list(resources_in(self._transaction.files, feature))
 
     def resource(self, feature: str, role: str) -> "Resource":
@@ -102,7 +142,21 @@ class Writer:
     def stored(
         self, feature: str, what: Literal["input_sha256", "provenance"] = "input_sha256"
     ) -> dict[str, str]:
-        """The input's SHA-256, or the provenance as canonical JSON, of each scan that has the feature."""
+        """By id, the scans that have a feature. Use it to compute only new and changed scans.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+        what
+            What to give for each scan: its input's SHA-256, or its provenance as canonical JSON.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     "sub-01" in writer.stored("vbm")
+        True
+        """
         if feature not in self._drafts:
             return {}
         index = self._drafts[feature].index()
@@ -111,8 +165,22 @@ class Writer:
     def define(self, feature: str | Feature, recipe: Mapping[str, Any], *, replace: bool = False) -> None:
         """Say how the values that follow were made. Another recipe than the stored one is refused.
 
-        With `replace`, it instead discards the feature's values and resources. The update then fails if
-        that would lose the values of a scan that has gone from the input: `drop` or `remove` those.
+        Parameters
+        ----------
+        feature
+            A `Feature`, or the name of a standard one.
+        recipe
+            Whatever determines the values, as a mapping that JSON can hold.
+        replace
+            Accept another recipe, and discard the feature's values and resources. The update then fails if
+            that would lose the values of a scan that has gone from the input: `drop` or `remove` those.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.define(Feature.table("embedding", ["z0", "z1"]), {"engine": "mine", "version": 3})
+        >>> Store("OUTPUT").recipe("embedding")["version"]
+        3
         """
         if isinstance(feature, str):
             if feature not in FEATURES:
@@ -137,7 +205,22 @@ class Writer:
         self._drafts[name] = Draft(self._transaction, feature, dict(recipe), fresh=True)
 
     def restate(self, feature: str, recipe: Mapping[str, Any]) -> None:
-        """Change what a feature's recipe says and keep its values, as when several are pooled on purpose."""
+        """Change what a feature's recipe says and keep its values, as when several are pooled on purpose.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+        recipe
+            The new recipe.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.restate("vbm", {**writer.recipe("vbm"), "pooled": True})
+        >>> Store("OUTPUT").recipe("vbm")["pooled"]
+        True
+        """
         self._draft(feature).recipe = json.loads(canonical(dict(recipe)))
 
     def put(
@@ -149,9 +232,27 @@ class Writer:
         input_sha256: str | None,
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
-        """Add or redo one scan's values, unscaled. An array goes to disk at once, so memory stays flat.
+        """Add or redo one scan's values. Several threads may put different scans.
 
-        Several threads may put different scans.
+        Parameters
+        ----------
+        feature
+            One that is defined.
+        scan_id
+            It must have a row in the scans table by the end of the update.
+        values
+            Unscaled, in the feature's shape. An array goes to disk at once, so memory stays flat.
+        input_sha256
+            The checksum of the input that they came from, if it is known.
+        provenance
+            Notes, as a mapping that JSON can hold.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.put("structures", "sub-01", np.full(28, 4.0), input_sha256=None)
+        >>> float(Store("OUTPUT").table("structures", tiv="raw").loc["sub-01", "brainstem"])
+        4.0
         """
         self._draft(feature).put(scan_id, values, input_sha256, canonical(provenance or {}))
 
@@ -171,17 +272,46 @@ class Writer:
         )
 
     def drop(self, feature: str, scan_id: str) -> None:
-        """Delete one scan's values of a feature, if it has any."""
+        """Delete one scan's values of a feature, if it has any.
+
+        Parameters
+        ----------
+        feature, scan_id
+            Their names. The scan keeps its row and its other features.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.drop("structures", "sub-01")
+        >>> bool(Store("OUTPUT").has("structures")["sub-01"])
+        False
+        """
         if feature in self._drafts:
             self._draft(feature).drop(scan_id)
 
     def attach(
         self, feature: str, role: str, resource: "Resource | ResourceFile", *, overwrite: bool = True
     ) -> None:
-        """Keep a feature's "mask", "template", "atlas", "mesh_left" or "mesh_right" in the store.
+        """Keep a mask, template, atlas or mesh beside a feature.
 
-        An atlas numbers the feature's regions from 1: a NIfTI image, or a (2, vertices) array.
-        Without `overwrite`, a resource that differs from the one already there is refused.
+        Parameters
+        ----------
+        feature
+            One that is defined.
+        role
+            "mask", "template", "atlas", "mesh_left" or "mesh_right".
+        resource
+            A NIfTI image or an array; GIFTI for a mesh. An atlas numbers the feature's regions from 1, and on
+            a surface has the shape (2, vertices).
+        overwrite
+            Without it, a resource that differs from the one already there is refused.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.attach("vbm", "template", store.image("vbm", "sub-01"))
+        >>> Store("OUTPUT").resources("vbm")
+        ['mask', 'template']
         """
         from featurestore.resources import ResourceFile, encode
 
@@ -201,9 +331,23 @@ class Writer:
         decisions: pd.DataFrame | None = None,
         complete: bool = True,
     ) -> None:
-        """Set these scans' rows, and their QC metrics and decisions (any number of rows a scan) if given.
+        """Set the rows of some scans. Other scans keep theirs.
 
-        Other scans keep theirs. If `scans` is the `complete` input, the others get `in_input` False.
+        Parameters
+        ----------
+        scans
+            A row for each scan, with `scan_id` as its index or a column.
+        qc, decisions
+            Their QC metrics, and their decisions in any number of rows a scan.
+        complete
+            Whether `scans` is the whole input. The other scans then get `in_input` False.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.set_scans(writer.scans.loc[["sub-01"]].assign(age=21.5), complete=False)
+        >>> float(Store("OUTPUT").scans.loc["sub-01", "age"])
+        21.5
         """
         scans = tables.typed_scans(tables.with_id_column(scans, "scans"))
         old = self._frame("scans").assign(in_input=False) if complete else self._frame("scans")
@@ -215,7 +359,20 @@ class Writer:
                 self._frames[name] = tables.upsert(self._frame(name), rows, replaced)
 
     def remove(self, scan_ids: Iterable[str]) -> None:
-        """Delete scans altogether: rows, QC and values."""
+        """Delete scans from the store: rows, QC and values. `brainprep remove` also deletes their files.
+
+        Parameters
+        ----------
+        scan_ids
+            Scans of the store.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.remove(["sub-01", "sub-02"])
+        >>> len(Store("OUTPUT", include="all"))
+        58
+        """
         ids, known = {scan_ids} if isinstance(scan_ids, str) else set(scan_ids), self.scans.index
         if unknown := sorted(ids.difference(known)):
             raise UsageError(f"The store has no scan '{unknown[0]}'.", suggest(unknown[0], known))
@@ -227,7 +384,20 @@ class Writer:
                 self.drop(feature, scan_id)
 
     def remove_feature(self, feature: str) -> None:
-        """Delete a feature with all its values and resources."""
+        """Delete a feature with all its values and resources.
+
+        Parameters
+        ----------
+        feature
+            Its name.
+
+        Examples
+        --------
+        >>> with Writer("OUTPUT/store") as writer:
+        ...     writer.remove_feature("structures_long")
+        >>> "structures_long" in Store("OUTPUT").features
+        False
+        """
         self._draft(feature)
         del self._drafts[feature]
         for prefix in (table_file, scaled_file, index_file, resource_folder):

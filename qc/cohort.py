@@ -44,10 +44,33 @@ def assess_cohort(
     """Compute every metric, apply the thresholds and the ratings, and find repeated people.
 
     Scans are first judged alone. Those that pass are the reference with which all are then compared, so bad
-    scans do not count against good ones. `folders` are the destinations of `measure_scan`, and a scan whose
-    folder is empty is excluded. The engine's metrics win over ours. `cache` is a folder that saves time.
-    `former_ids` are for `read_ratings`. Of `streams`, those are judged that have a status in `scans`.
-    The store's `earlier_decisions` tell which edits a typed rating is about.
+    scans do not count against good ones.
+
+    Parameters
+    ----------
+    scans
+        By scan id: `participant_id`, `status_STREAM` and the other columns of the scans table.
+    streams
+        Those that have a status in `scans` are judged.
+    engine_metrics
+        By scan id. They take precedence over the measured ones.
+    folders
+        By scan id, the destination of `measure_scan`. A scan whose folder is empty is excluded.
+    config
+        The thresholds.
+    ratings, former_ids
+        A `ratings.tsv`, and the renamed scans, as for `read_ratings`.
+    earlier_decisions
+        The store's. They tell which edits a typed rating is about.
+    cache
+        A folder for the sums over pairs of scans, which a later call reuses.
+
+    Examples
+    --------
+    >>> scans = pd.DataFrame({"participant_id": ["a", "b"], "status_vbm": "ok"}, ["sub-a", "sub-b"])
+    >>> noise = pd.DataFrame({"ncr": [2.5, 4.5]}, scans.index)
+    >>> assess_cohort(scans, engine_metrics=noise).decisions["rule"].tolist()
+    ['all_passed', 'max_ncr']
     """
     config = config or QCConfig()
     measured = _Measured(

@@ -28,12 +28,29 @@ class CorticalMesh(NamedTuple):
 class ScanImages:
     """One scan's results. Each is absent if its stream failed or did not run.
 
-    The first seven lie in the scan's world coordinates, each on a grid of its own choosing. `corrected` is
-    bias-corrected but not denoised. `tissues` is 1 GM, 2 WM, 3 CSF. `to_template` maps the scan's world to
-    the template's. `warped` is the T1 image after the non-linear registration, and is only drawn.
-    `structures` has FreeSurfer's ids. `surfaces` has the keys "L" and "R", and `xhemi` has OpenBHB's
-    eight channels. `flags` are what is
-    known of the scan from outside its images, by the names of `qc.rules.METRICS`.
+    Parameters
+    ----------
+    raw, corrected, mask
+        The scan, the same corrected for bias but not denoised, and its brain mask. These and the labels lie
+        in the scan's world coordinates, each on any grid.
+    tissues, atlas, structures, lesion
+        Labels: 1 GM, 2 WM and 3 CSF; the atlas's regions; FreeSurfer's ids; a lesion mask.
+    to_template
+        The affine from the scan's world coordinates to the template's.
+    quasiraw, vbm, quasiraw_template, vbm_template
+        Those two features, and their templates.
+    warped
+        The T1 image after the non-linear registration. It is only drawn.
+    surfaces
+        With the keys "L" and "R".
+    xhemi
+        OpenBHB's eight channels.
+    flags
+        What is known of the scan from outside its images, by the names of `qc.rules.METRICS`.
+
+    Examples
+    --------
+    >>> images = ScanImages(raw=nib.load("INPUT/sub-01_T1w.nii.gz"), flags={"contrast_agent": True})
     """
 
     raw: SpatialImage | None = None

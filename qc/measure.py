@@ -48,7 +48,9 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
 
     Examples
     --------
-    >>> measure_scan(ScanImages(raw=nibabel.load("T1w.nii.gz")), Path("measures/sub-01"))  # doctest: +SKIP
+    >>> measure_scan(ScanImages(raw=nib.load("INPUT/sub-01_T1w.nii.gz")), Path("measures/sub-01"))
+    >>> Path("measures/sub-01/measures.json").exists()
+    True
     """
     scan = ScanVolumes(images)
     healthy = without_lesion(scan, images.to_template)
@@ -60,7 +62,19 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
 
 
 def join_measures(parts: Sequence[Path], destination: Path) -> None:
-    """Make one folder of those that `measure_scan` wrote for different images of one scan."""
+    """Make one folder of those that `measure_scan` wrote for different images of one scan.
+
+    Parameters
+    ----------
+    parts
+        Their folders. Where two have the same metric, the later one counts.
+    destination
+        The folder to write.
+
+    Examples
+    --------
+    >>> join_measures([Path("measures/fsl"), Path("measures/cat12")], Path("measures/sub-01"))
+    """
     drawing = Drawing()
     packed: dict[str, np.ndarray] = {}
     metrics: dict[str, float] = {}

@@ -52,7 +52,9 @@ def write_table(output: Location, file: Location, **settings: Any) -> pd.DataFra
 
     Examples
     --------
-    >>> rows = write_table("OUTPUT", "volumes.xlsx", features="structures", tiv="raw")
+    >>> rows = write_table("OUTPUT", "volumes.csv", features="structures", columns="age, *hippocampus")
+    >>> rows.columns[-3:].tolist()
+    ['age', 'left_hippocampus', 'right_hippocampus']
     """
     chosen = checked(Table, settings | {"file": Path(file).expanduser()})
     path, suffix = chosen.file, chosen.file.suffix.lower()

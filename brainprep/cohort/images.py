@@ -26,7 +26,24 @@ class ScanImage:
 
 
 def read_scan(path: Path) -> ScanImage:
-    """An image file, or the DICOM series that a file belongs to. Raises ScanError with the cause."""
+    """An image file, or the DICOM series that a file belongs to. Raises ScanError with the cause.
+
+    Parameters
+    ----------
+    path
+        A NIfTI, MGH, MINC or PAR/REC image, or one DICOM file.
+
+    Returns
+    -------
+    image : ScanImage
+        Its `data` in the file's axis order, its `affine` to RAS mm, and the `repairs` that were made.
+
+    Examples
+    --------
+    >>> image = read_scan(Path("INPUT/sub-01_T1w.nii.gz"))
+    >>> image.data.ndim, image.repairs
+    (3, [])
+    """
     image = _read_image(path) if IMAGE_EXTENSION.search(path.name) else _read_converted(path)
     if intensities.has_mp2rage_background(image.data):
         image = _clean_mp2rage(image, second_inversion(path))

@@ -74,8 +74,9 @@ def load_cohort(
 
     Examples
     --------
-    >>> options = InputOptions(layout="{site}/{participant}/{session}/*")
-    >>> load_cohort(Path("INPUT"), options=options).table  # doctest: +SKIP
+    >>> cohort = load_cohort(Path("INPUT"))
+    >>> cohort.table.index.tolist(), cohort.scans[0].path.name
+    (['sub-01'], 'sub-01_T1w.nii.gz')
     """
     input = Path(os.path.normpath(input.absolute()))
     problems: list[Problem] = []

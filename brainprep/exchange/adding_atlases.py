@@ -66,8 +66,9 @@ def add_atlas(
 
     Examples
     --------
-    >>> add_atlas("OUTPUT", "schaefer100").feature  # doctest: +SKIP
-    'schaefer100_roi'
+    >>> added = add_atlas("OUTPUT", "schaefer100")
+    >>> added.feature, added.regions
+    ('schaefer100_roi', 100)
     """
     given = {"atlas": atlas, "name": name, "labels": labels, "space": space, "probabilistic": probabilistic}
     settings = checked(AtlasSettings, given)

@@ -43,7 +43,8 @@ def to_template(
 
     Examples
     --------
-    >>> to_template("OUTPUT", "sub-01", "lesion.nii.gz").to_filename("lesion_mni.nii.gz")  # doctest: +SKIP
+    >>> to_template("OUTPUT", "sub-01", "lesion.nii.gz").shape
+    (193, 229, 193)
     """
     transform = Transform.of(Derivatives.find(output, scan_id, _WANTED))
     grid = TEMPLATE_GRID if like is None else _grid_of(like)
@@ -73,7 +74,7 @@ def to_scan(
 
     Examples
     --------
-    >>> to_scan("OUTPUT", "sub-01", "atlas.nii.gz", space="MNI152NLin6Asym")  # doctest: +SKIP
+    >>> to_scan("OUTPUT", "sub-01", "atlas.nii.gz", space="MNI152NLin6Asym").to_filename("on_scan.nii.gz")
     """
     space = space_named(space)
     found = Derivatives.find(output, scan_id, _WANTED)

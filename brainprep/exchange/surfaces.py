@@ -69,8 +69,8 @@ def load_surface_image(
 
     Examples
     --------
-    >>> from nilearn.plotting import plot_surf
-    >>> plot_surf(surf_map=load_surface_image("OUTPUT", "sub-01", mesh="inflated"))  # doctest: +SKIP
+    >>> list(load_surface_image("OUTPUT", "sub-01", "thickness", mesh="inflated").data.parts)
+    ['left', 'right']
     """
     from nilearn.surface import InMemoryMesh, SurfaceImage
 

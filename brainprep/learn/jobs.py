@@ -40,7 +40,9 @@ def train(output: Location, experiment: Experiment) -> dict[str, Any]:
 
     Examples
     --------
-    >>> train("OUTPUT", Experiment(name="age", features=["vbm_roi"]))["internal"]["mae"]  # doctest: +SKIP
+    >>> metrics = train("OUTPUT", Experiment(name="age", features="structures", split={"folds": 2}))
+    >>> print(metrics["internal"]["mae"] < metrics["baseline"]["internal"]["mae"])
+    True
     """
     from brainprep.learn.collection import gather
 

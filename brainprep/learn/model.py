@@ -166,7 +166,9 @@ def predict(model: Location, output: Location, *, module: str | None = None) -> 
 
     Examples
     --------
-    >>> predict("OUTPUT/models/age-ridge", "OTHER_OUTPUT")["predicted"]  # doctest: +SKIP
+    >>> metrics = train("OUTPUT", Experiment(name="age", features="structures", split={"folds": 2}))
+    >>> predict("OUTPUT/models/age", "OUTPUT")[["predicted", "id_in_training"]].shape
+    (59, 2)
     """
     return Model(model, module=module).predict(output)
 

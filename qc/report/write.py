@@ -50,6 +50,8 @@ def write_reports(
     ----------
     store
         Opened with `include="all"`.
+    destination
+        The folder for the pages. Only those that change are written.
     folders, records
         By scan id, the destination of `measure_scan`, and what the pipeline knows beyond the store.
     slices
@@ -60,12 +62,15 @@ def write_reports(
         The engines' sentences on what they did, and the works that those cite.
     models
         Names of those that are yet to train. Each `models/*/report.html` beside `destination` is copied in.
+    simulated
+        Every page says that the scans are simulated.
     show_faces
         Without it, pictures that were drawn with faces are left out.
 
     Examples
     --------
-    >>> write_reports(Store("out/store", include="all"), Path("out/reports"))  # doctest: +SKIP
+    >>> write_reports(Store("OUTPUT", include="all"), Path("OUTPUT/reports")).name
+    'index.html'
     """
     require_own_reports(destination)
     folders = folders or {}

@@ -53,8 +53,9 @@ def fit_norms(output: Location, **settings: Any) -> NormsResult:
 
     Examples
     --------
-    >>> norms = fit_norms("OUTPUT", features="structures", controls="diagnosis == 'CN'")
-    >>> smallest = norms.z["left_hippocampus"].nsmallest(5)
+    >>> norms = fit_norms("OUTPUT", features="structures", columns="left_hippocampus", controls="all")
+    >>> norms.z["left_hippocampus"].idxmin()
+    'sub-30'
     """
     from brainprep.analysis.norms.page import write_page
 

@@ -60,7 +60,8 @@ def fit_stats(output: Location, *, progress: Progress = iter, **settings: Any) -
     Examples
     --------
     >>> found = fit_stats("OUTPUT", features="structures", formula="age + sex + tiv", test="age")
-    >>> significant = found.results.query("p_fwe < 0.05")
+    >>> found.results.query("p_fwe < 0.05")["feature"].sort_values().tolist()
+    ['left_hippocampus', 'right_hippocampus']
     """
     from brainprep.analysis.stats.page import write_page
 

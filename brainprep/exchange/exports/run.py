@@ -69,8 +69,10 @@ def export(
 
     Examples
     --------
-    >>> export(Store("OUTPUT").select("age > 40"), "derivatives", "bids").failed  # doctest: +SKIP
+    >>> export(Store("OUTPUT").select("age > 77"), "enigma", "enigma").failed
     {}
+    >>> pd.read_csv("enigma/LandRvolumes.csv")["SubjID"].tolist()
+    ['sub-59']
     """
     check_choice("format", format := format.strip().lower(), FORMATS)
     names = None if features is None else listed(features)

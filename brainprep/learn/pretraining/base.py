@@ -30,9 +30,22 @@ class Context:
 
 
 class Step(NamedTuple):
-    """A batch's loss, and what the added terms read. Both tensors are (views, scans, values).
+    """What an objective returns for a batch.
 
-    `features` are the encoder's, of this process's scans. `points` are unit vectors of the whole batch.
+    Parameters
+    ----------
+    loss
+        A scalar.
+    features
+        The encoder's, of this process's scans: (views, scans, values).
+    points
+        Unit vectors of the whole batch, which debiasing reads: (views, scans, values).
+
+    Examples
+    --------
+    >>> features = torch.ones(2, 8, 16)
+    >>> Step(features.square().mean(), features).loss
+    tensor(1.)
     """
 
     loss: Tensor

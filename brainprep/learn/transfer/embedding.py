@@ -68,7 +68,9 @@ def embed(
 
     Examples
     --------
-    >>> embed("OUTPUT/models/encoder", "OTHER_OUTPUT").name  # doctest: +SKIP
+    >>> settings = {"objective": "y-aware", "features": "structures", "training": {"epochs": 1}}
+    >>> metrics = train("OUTPUT", Experiment(name="encoder", **settings))
+    >>> embed("OUTPUT/models/encoder", "OUTPUT").name
     'embedding_encoder'
     """
     source = SourceModel(output, str(Model(model, module=module).folder.path.absolute()))
