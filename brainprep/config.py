@@ -145,7 +145,7 @@ class Config(BaseModel):
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(lambda name: str(name).lower())] = "cpu"
     scans_per_job: PositiveInt | None = Field(None, description="By default up to 20, in a large cohort.")
     threads: PositiveInt | None = Field(
-        None, description="For each scan; by default spare cores are shared out."
+        None, description="For each scan; by default idle cores are shared out."
     )
     retry_failed: bool = False
     redo: Annotated[tuple[str, ...], Listed, AfterValidator(_among_streams)] = ()

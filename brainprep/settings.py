@@ -45,10 +45,10 @@ def checked(model: type[Model], settings: Mapping[str, Any]) -> Model:
     try:
         return model.model_validate({key: value for key, value in settings.items() if value is not None})
     except ValidationError as error:
-        raise UsageError("\n".join(_complaints(error, model))) from None
+        raise UsageError("\n".join(_error_messages(error, model))) from None
 
 
-def _complaints(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
+def _error_messages(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
     for problem in error.errors():
         place = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":

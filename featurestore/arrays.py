@@ -157,7 +157,7 @@ class LazyArray:
         return block[()]
 
     def _read(self, row: int, target: np.ndarray) -> np.ndarray:
-        """Straight into `target` when the file is as the writer makes it, which spares parsing and a copy."""
+        """Straight into `target` when the file is as the writer makes it, which avoids parsing and a copy."""
         if name := self._files[row]:
             try:
                 with (self._root / name.decode()).open("rb", buffering=0) as file:

@@ -113,7 +113,7 @@ def _region_values(feature: Feature, values: Any, measure: str | None) -> pd.Ser
 
 
 def _surface_image(store: "Store", name: str, sides: np.ndarray, mesh: Any) -> "SurfaceImage":
-    """`mesh` is a left mesh or a pair. A lone left one is mirrored, as a symmetric template intends."""
+    """`mesh` is a left mesh or a pair. A single left one is mirrored, as a symmetric template intends."""
     from nilearn.surface import InMemoryMesh, SurfaceImage, load_surf_mesh
 
     if mesh is None:

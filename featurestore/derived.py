@@ -51,7 +51,7 @@ def unmeasured(draft: "Draft", source: "Draft") -> dict[str, ValueOrigin]:
 def follow(
     draft: "Draft", source: "Draft | None", had_source: Set[str], lesioned: Set[str], progress: Progress
 ) -> None:
-    """Bring `draft` into step. `had_source` are the scans that had the source before this update."""
+    """Update `draft` from its source. `had_source` are the scans that had the source before this update."""
     files = {row["scan_id"]: row["file"] for row in source.index().to_pylist()} if source else {}
     held = set(draft.index()["scan_id"].to_pylist())
     outdated = had_source - files.keys()

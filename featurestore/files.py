@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and their checksums."""
+"""Atomic writes of files, and their checksums."""
 
 import hashlib
 import os

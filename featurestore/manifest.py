@@ -45,7 +45,7 @@ class Manifest:
     def text(self) -> str:
         features = {name: asdict(f) | {"recipe": self.recipes[name]} for name, f in self.features.items()}
         body = {"format": FORMAT, "version": VERSION, "features": features, "files": self.files}
-        return sealed(body)
+        return with_digest(body)
 
 
 def canonical(value: Any) -> str:
@@ -53,7 +53,7 @@ def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
 
 
-def sealed(body: dict[str, Any]) -> str:
+def with_digest(body: dict[str, Any]) -> str:
     """The text of a manifest, with the digest of everything else in it."""
     body = {key: value for key, value in body.items() if key != "digest"}
     seal = hashlib.sha256(canonical(body).encode()).hexdigest()

@@ -208,8 +208,8 @@ def with_numbers(
     marks[~marks.any(axis=1)] = marks[numeric].any(axis=0)
     numeric &= ~np.isin(names, list(hints))
     points, commas = marks.T[:, :, None]
-    doubtful = numeric[:, None] & ~no_point & ~no_comma & (point != comma)
-    undecided = doubtful & (points == commas) & (points | by_column(_matches(cells, ".*,.*")))
+    ambiguous = numeric[:, None] & ~no_point & ~no_comma & (point != comma)
+    undecided = ambiguous & (points == commas) & (points | by_column(_matches(cells, ".*,.*")))
     for column, row in np.argwhere(undecided)[:1]:
         name, line = names[column], table.index[row]
         raise UsageError(
@@ -217,7 +217,7 @@ def with_numbers(
             "thousands separator.",
             "Save the numbers with decimal points and no thousands separators.",
         )
-    values = np.where(no_point | (doubtful & commas), comma, point)
+    values = np.where(no_point | (ambiguous & commas), comma, point)
     typed = {name: values[i] for i, name in enumerate(names) if numeric[i]}
     return pd.DataFrame({name: typed.get(name, table[name]) for name in table.columns}, index=table.index)
 

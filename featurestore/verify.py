@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from featurestore import files, tables
-from featurestore.manifest import MANIFEST, DamagedStoreError, Location, locate, sealed
+from featurestore.manifest import MANIFEST, DamagedStoreError, Location, locate, with_digest
 from featurestore.progress import Progress, each
 from featurestore.schema import COHORT_TABLES, Feature
 from featurestore.snapshot import Lease, Snapshot, index_file, scaled_file, table_file
@@ -35,13 +35,13 @@ def verify(path: Location, progress: Progress = iter) -> Verdict:
     except DamagedStoreError as error:
         return Verdict([error.message])
     verdict = Verdict(checked=1 + len(snapshot.manifest.files))
-    if sealed(json.loads(snapshot.text)).encode() != snapshot.text:
+    if with_digest(json.loads(snapshot.text)).encode() != snapshot.text:
         verdict.problems.append(f"{root / MANIFEST} has changed since it was written.")
-    sound = set()
+    intact = set()
     for name in snapshot.manifest.files:
         try:
             snapshot.content(name)
-            sound.add(name)
+            intact.add(name)
         except DamagedStoreError as error:
             verdict.problems.append(error.message)
     if not verdict.problems:
@@ -49,7 +49,7 @@ def verify(path: Location, progress: Progress = iter) -> Verdict:
     arrays = [
         (feature, entry)
         for name, feature in snapshot.manifest.features.items()
-        if feature.kind != "table" and index_file(name) in sound
+        if feature.kind != "table" and index_file(name) in intact
         for entry in snapshot.table(index_file(name), ["file", "sha256"]).to_pylist()
     ]
     verdict.problems += filter(None, each(lambda array: _array_problem(root, *array), arrays, progress))

@@ -405,7 +405,7 @@ class Writer:
         self._transaction.supersedes_arrays = True
 
     def follow_sources(self, progress: Progress = iter) -> None:
-        """Bring the features of added atlases into step with their sources. Every update ends with this."""
+        """Update the features of added atlases to match their sources. Every update ends with this."""
         old = self._transaction.old
         for draft in self._drafts.values():
             if name := derived.source_of(draft.recipe):
@@ -442,12 +442,12 @@ class Writer:
         for name in COHORT_TABLES:
             if name in self._frames or table_file(name) not in transaction.files:
                 table = tables.from_frame(self._frame(name), tables.SCAN_UNITS if name == "scans" else {})
-                _refuse_strangers(table, scans, f"rows of the {name} table")
+                _refuse_unknown_scans(table, scans, f"rows of the {name} table")
                 transaction.stage(table_file(name), tables.parquet_bytes(table))
         old_scans = self._old_frame("scans").set_index("scan_id") if self._frames else scans
         for name, draft in self._drafts.items():
             if draft.changed:
-                _refuse_strangers(draft.stage_index(), scans, f"values of '{name}'")
+                _refuse_unknown_scans(draft.stage_index(), scans, f"values of '{name}'")
             old_tiv, tiv = (head_sizes(table, draft.feature) for table in (old_scans, scans))
             tiv_changed = not old_tiv.equals(tiv.reindex(old_tiv.index))
             if draft.feature.kind == "table" and (draft.changed or tiv_changed):
@@ -467,7 +467,7 @@ class Writer:
                 )
 
 
-def _refuse_strangers(table: pa.Table, scans: pd.DataFrame, what: str) -> None:
+def _refuse_unknown_scans(table: pa.Table, scans: pd.DataFrame, what: str) -> None:
     ids = tables.ids_of(table)
-    if len(strangers := ids[scans.index.get_indexer(ids) < 0]):
-        raise UsageError(f"'{strangers[0]}' has {what} but no row in the scans table.", "Call `set_scans`.")
+    if len(unknown := ids[scans.index.get_indexer(ids) < 0]):
+        raise UsageError(f"'{unknown[0]}' has {what} but no row in the scans table.", "Call `set_scans`.")

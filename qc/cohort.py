@@ -84,18 +84,18 @@ def assess_cohort(
 
     # Ratings stay out of the reference: rating one scan never changes the verdict on another.
     alone = decide(scans, ran, metrics, rated.iloc[:0], config, measured.missing)
-    sound = summarise(scans, alone)
+    passed_alone = summarise(scans, alone)
     for stream in ran:
-        reference = sound[f"qc_pass_{stream}"].fillna(False).astype(bool)
+        reference = passed_alone[f"qc_pass_{stream}"].fillna(False).astype(bool)
         metrics[f"{stream}_corr"] = _correlation(measured, stream, reference, cache)
     sites = scans.reindex(columns=["site"])["site"]
-    metrics["site_outlier"] = site_scores(metrics, sites, sound["qc_pass"])
+    metrics["site_outlier"] = site_scores(metrics, sites, passed_alone["qc_pass"])
     order = [name for name in METRICS if name in metrics] + [name for name in metrics if name not in METRICS]
     metrics = metrics[order].dropna(axis=1, how="all")
 
     decisions = decide(scans, ran, metrics, rated, config, measured.missing)
     summary = summarise(scans, decisions)
-    summary = summary.join(link_people(scans["participant_id"], _lookalikes(measured, cache)))
+    summary = summary.join(link_people(scans["participant_id"], _similar_scans(measured, cache)))
     return CohortQC(
         metrics, decisions, summary.assign(best_run=best_runs(scans, metrics, summary["qc_pass"]))
     )
@@ -140,15 +140,15 @@ def _own_metrics(scans: pd.DataFrame, measured: _Measured, engine: pd.DataFrame 
     return engine.reindex(scans.index).astype(float).combine_first(metrics).reindex(scans.index)
 
 
-def _correlation(measured: _Measured, stream: str, sound: pd.Series, cache: Path | None) -> pd.Series:
+def _correlation(measured: _Measured, stream: str, passed_alone: pd.Series, cache: Path | None) -> pd.Series:
     ids, keys, vectors = measured.vectors(stream)
-    reference = sound[ids].to_numpy()
+    reference = passed_alone[ids].to_numpy()
     if reference.sum() < MIN_REFERENCE_SCANS:
         return pd.Series(dtype=float)
     return pd.Series(mean_fisher_z(vectors, keys, reference, cache and cache / f"{stream}.npz"), ids)
 
 
-def _lookalikes(measured: _Measured, cache: Path | None) -> list[tuple[str, str, float]]:
+def _similar_scans(measured: _Measured, cache: Path | None) -> list[tuple[str, str, float]]:
     ids, keys, vectors = measured.vectors("fingerprint")
     pairs = similar_pairs(vectors, keys, SAME_PERSON_R, cache and cache / "people.npz")
     return [(ids[first], ids[second], r) for first, second, r in pairs]

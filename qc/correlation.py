@@ -1,4 +1,4 @@
-"""Correlations between all pairs of scans, in blocks, with a cache that spares the pairs already done.
+"""Correlations between all pairs of scans, in blocks, with a cache of the pairs already done.
 
 Vectors are those of `qc.vectors.pack`. Fisher z values are summed as whole millionths, so a sum that was
 brought up to date equals one made afresh.

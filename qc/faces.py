@@ -11,7 +11,7 @@ from qc.images import ArrayImage
 BRAIN_MARGIN_MM = 5  # Enough to see cortex that the mask left out, and less than skull and scalp together.
 TEMPLATE_MARGIN_MM = 12  # Of a registered head, only a mask that has leaked reaches farther.
 BRAIN_ML = (700, 2400)  # A head fills 3,000 ml or more, or far less if its voxel size is wrong.
-# Past either, what the mask holds is no brain, or the registration cannot vouch for it.
+# Past either, the mask holds more than brain, or the registration is too poor to tell.
 MAX_EXCESS_BRAIN, MIN_TEMPLATE_CORR = 0.1, 0.6
 BALL_DEPTH_MM, MAX_BALL_RADIUS_MM = 10, 60  # The ball's least distance from the skin, and its largest size.
 MAX_HEAD_SHARE = 0.9  # If more of the field of view is bright, the skin cannot be found.

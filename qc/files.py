@@ -1,4 +1,4 @@
-"""The two files that hold one scan's measures. The pictures lie among the vectors, to spare file quotas."""
+"""The two files that hold one scan's measures. The pictures lie among the vectors, to save on file quotas."""
 
 import json
 import zlib

@@ -9,7 +9,7 @@ from qc.images import MAD_TO_SD, ArrayImage
 from qc.marks import ICR_ANCHORS, NCR_ANCHORS, WORST_MARK, image_quality_rating, mark
 
 # CAT12 measures noise in blocks of two voxels a side, after a mean over neighbours. We keep the scale that
-# this has at 1 mm for every scan: in blocks of 4 mm, anatomy alone earns the best scan a mark of 4.
+# this has at 1 mm for every scan: in blocks of 4 mm, anatomy alone gives the best scan a mark of 4.
 BLOCK_MM = 2.0
 SMOOTHING_BLOCKS = 0.45  # The Gaussian that damps white noise as much as that mean does.
 NOISE_FACTOR = 1.68  # What CAT12's method gives for white noise whose SD in a block equals the contrast.

@@ -41,7 +41,7 @@ def bias(
 ) -> dict[str, float]:
     """How uneven WM is after correction; and the geometric mean of that and of how uneven it was before.
 
-    The second catches what the first alone cannot: some sound brains are as uneven as one whose strong
+    The second catches what the first alone cannot: some good scans are as uneven as one whose strong
     field was half removed. A strong field that was removed well passes both.
     """
     expected, corrected = template.lattice(2), quasiraw.lattice(2).data

@@ -1,8 +1,8 @@
-"""CAT12's school marks (Gaser et al. 2024): 1 is best and 6 is worst."""
+"""CAT12's quality ratings, or marks (Gaser et al. 2024): 1 is best and 6 is worst."""
 
 BEST_MARK, WORST_MARK = 0.5, 10.5
 
-# The raw values that earn marks 1 and 6 in CAT12 up to 12.7, the scale of OpenBHB's thresholds.
+# The raw values that give marks 1 and 6 in CAT12 up to 12.7, the scale of OpenBHB's thresholds.
 NCR_ANCHORS = (0.0466, 0.3949)
 ICR_ANCHORS = (0.2178, 2.2338)
 RESOLUTION_ANCHORS_MM = (0.5, 3.0)

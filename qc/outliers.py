@@ -5,9 +5,9 @@ import pandas as pd
 
 from qc.images import MAD_TO_SD
 
-MIN_SITE_SCANS = 10  # Fewer sound scans than this give no usable median and spread.
+MIN_SITE_SCANS = 10  # Fewer good scans than this give no usable median and spread.
 
-# The least spread that a site is credited with. Edge clarity can be lower by 0.6 in its logarithm in
+# The lower bound on a site's spread. Edge clarity can be lower by 0.6 in its logarithm in
 # an old brain; these keep one old person among the young below a score of 4.
 LEAST_NCR_SPREAD, LEAST_LOG_CLARITY_SPREAD = 0.25, 0.16
 

@@ -24,7 +24,7 @@ MIN_LINE_VOXELS, MIN_LINES_PER_VOXEL = 24, 10
 ANATOMY_BAND = (0.03, 0.08)  # Cycles per mm: gyri and ventricles, which even thick slices show.
 LEAST_INTERPOLATION = 1.15  # A scanner's own filter takes this much.
 
-CLIFF = 4  # Over two eigenvalues, the power of a sound scan falls by a factor of less than 2.
+CUTOFF_RATIO = 4  # Over two eigenvalues, the power of a normal scan falls by a factor of less than 2.
 
 # Any resampling leaves peaks. One marks the slices only if little detail is finer than they are. A peak's
 # height is over the median, and the power is what is left at `BEYOND_SLICES`. Cubic kernels give low peaks.
@@ -51,8 +51,8 @@ def real_resolution_mm(head: ArrayImage) -> np.ndarray:
     for axis, step_mm in enumerate(head.grid.spacing_mm):
         if spectrum := _spectrum(middle.data, axis, step_mm):
             least = LEAST_INTERPOLATION * step_mm
-            found = _cliff_mm(spectrum, least) or max(
-                _period_mm(middle, axis, spectrum), _fading_mm(spectrum)
+            found = _cutoff_mm(spectrum, least) or max(
+                _period_mm(middle, axis, spectrum), _rolloff_mm(spectrum)
             )
             real[axis] = round(found, 1) if found > least else step_mm
     return real
@@ -87,10 +87,10 @@ def _spectrum(box: np.ndarray, axis: int, step_mm: float) -> _Spectrum | None:
     return _Spectrum(cycles_per_mm, np.maximum(power / anatomy.mean(), 1e-4))
 
 
-def _cliff_mm(spectrum: _Spectrum, least_mm: float) -> float:
+def _cutoff_mm(spectrum: _Spectrum, least_mm: float) -> float:
     """The slice thickness at which the power ends, or 0."""
     thickness = 0.5 / spectrum.cycles_per_mm[1:-1]
-    cliffs = thickness[(spectrum.power[:-2] > CLIFF * spectrum.power[2:]) & (thickness > least_mm)]
+    cliffs = thickness[(spectrum.power[:-2] > CUTOFF_RATIO * spectrum.power[2:]) & (thickness > least_mm)]
     return float(cliffs.max(initial=0))
 
 
@@ -102,7 +102,7 @@ def _period_mm(box: ArrayImage, axis: int, spectrum: _Spectrum) -> float:
     data = np.moveaxis(box.data, axis, -1).astype(np.float32)
     spacing = [*np.delete(box.grid.spacing_mm, axis), box.grid.spacing_mm[axis]]
     bend = abs(np.diff(data, 2)) * (data[..., 2:] != 0) * (data[..., :-2] != 0)
-    bend = np.minimum(bend, np.quantile(bend[::3, ::3, ::3], 0.9))  # or a few sharp edges would drown it
+    bend = np.minimum(bend, np.quantile(bend[::3, ::3, ::3], 0.9))  # or a few sharp edges would dominate it
     shape = [fft.next_fast_len(size) for size in (*bend.shape[:2], 2 * bend.shape[2])]
     first, second = (fft.fftfreq(size, mm) for size, mm in zip(shape[:2], spacing[:2], strict=True))
     along = fft.rfftfreq(shape[2], spacing[2])
@@ -120,7 +120,7 @@ def _period_mm(box: ArrayImage, axis: int, spectrum: _Spectrum) -> float:
     return float(1 / frequency[fundamental][height[fundamental].argmax()])
 
 
-def _fading_mm(spectrum: _Spectrum) -> float:
+def _rolloff_mm(spectrum: _Spectrum) -> float:
     """The voxel size whose finest detail is that at which the power fades, or 0."""
     thickness = 0.5 / spectrum.cycles_per_mm
     faded = (spectrum.power < FADED) & (spectrum.cycles_per_mm > ANATOMY_BAND[0])

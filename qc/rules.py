@@ -67,9 +67,9 @@ METRICS = {
     ),
     "rotation_degrees": Metric(
         "Head rotation",
-        "Degrees by which the head was turned to fit the template. Near 90 or 180, the header's axes are"
+        "Degrees by which the head was rotated to fit the template. Near 90 or 180, the header's axes are"
         " probably swapped, and left and right cannot be trusted.",
-        "The head is turned or its axes are swapped",
+        "The head is rotated or its axes are swapped",
     ),
     "t1_contrast": Metric(
         "T1 contrast",
@@ -132,7 +132,7 @@ METRICS = {
     "stretch_ratio": Metric(
         "Uneven stretch",
         "The largest scale factor of the affine over its smallest.",
-        "The head had to be stretched out of shape",
+        "The registration needed an implausible stretch",
     ),
     "bright_veins_ml": Metric(
         "Bright veins",
@@ -214,19 +214,19 @@ METRICS = {
     ),
     "quasiraw_corr": Metric(
         "Quasi-raw against the cohort",
-        "The mean Fisher z of the correlation with each other sound scan, inside the template's brain.",
+        "The mean Fisher z of the correlation with each other good scan, inside the template's brain.",
         "The scan is unlike the others",
         _QUASIRAW,
     ),
     "vbm_corr": Metric(
         "VBM against the cohort",
-        "The mean Fisher z of the correlation with each other sound scan, in the template's grey matter.",
+        "The mean Fisher z of the correlation with each other good scan, in the template's grey matter.",
         "The grey matter is unlike the others'",
         _VBM,
     ),
     "surface_corr": Metric(
         "Surfaces against the cohort",
-        "The mean Fisher z of the correlation of sulcal depth with each other sound scan.",
+        "The mean Fisher z of the correlation of sulcal depth with each other good scan.",
         "The folding is unlike the others'",
         _SURFACE,
     ),

@@ -42,7 +42,7 @@ class Atlas:
         return cls(Feature.from_json(fields["feature"]), fields["recipe"], files)
 
     def save(self, folder: Path) -> None:
-        """The description comes last, and so says that the folder is whole."""
+        """The description comes last, and so says that the folder is complete."""
         for name, content in self.resources.values():
             with atomic(folder / name) as partial:
                 partial.write_bytes(content)

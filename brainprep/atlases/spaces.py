@@ -33,7 +33,7 @@ def space_of(path: Path, grid: Grid) -> tuple[str, str]:
     if named and bare(named[-1]) not in _NAMES:
         raise UsageError(
             f"The name of {path.name} says that it lies in {named[-1]}, from which there is no transform.",
-            f"Carry it to {SPACE} or {FSL_SPACE}, or take it for one of them with --space.",
+            f"Register it to {SPACE} or {FSL_SPACE}, or take it for one of them with --space.",
         )
     if named:
         return space_named(named[-1]), "as its name says"

@@ -48,7 +48,8 @@ Group = Annotated[
     str | None, _option("Columns whose equal values stay together, or none; by default families.")
 ]
 Replace = Annotated[
-    bool, typer.Option("--replace", help="Replace a finished model of this name, once the new one is whole.")
+    bool,
+    typer.Option("--replace", help="Replace a finished model of this name, once the new one is complete."),
 ]
 SnakemakeArguments = Annotated[list[str] | None, typer.Argument(help="After --: arguments for Snakemake.")]
 Cores = Annotated[int | None, typer.Option(min=1, help="All by default.", show_default=False)]

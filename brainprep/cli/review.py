@@ -35,7 +35,7 @@ def view(
     typer.echo(f"From another machine, first run there: {tunnel}")
     typer.echo("Whoever has the address can see the scans, rate them and edit them. Ctrl-C stops the viewer.")
     if server.renewed_report:
-        typer.echo("The report was of another version, and is now renewed. A run redraws its pictures.")
+        typer.echo("The report was of another version, and has been updated. A run redraws its pictures.")
     with opened_in_browser(server.address) if browser and has_desktop() else nullcontext():
         server.run()
 
@@ -71,4 +71,4 @@ def ratings(
                 said.append(f"  {scan_id}, {stream}: kept '{kept}', where this file has '{other}'.")
     if layout.reports.exists():
         write_ratings_script(layout.reports, layout.ratings, store.decisions, former)
-    typer.echo("\n".join([*said, "Run the same command as before, to put the ratings in force."]))
+    typer.echo("\n".join([*said, "Run the same command as before, to apply the ratings."]))

@@ -40,7 +40,7 @@ def identify(found: list[DicomSeries], hints: Hints, report: Report) -> list[Ide
     _refuse_shared_ids(identities)
     for same in grouped(identity for identity, _ in identities).values():
         for identity in same:
-            identity.is_repeat = len(same) > 1 and not identity.doubt
+            identity.is_repeat = len(same) > 1 and not identity.ambiguity
     return [identity for identity, _ in identities]
 
 
@@ -78,13 +78,13 @@ def _identities(
 
 def _by_patient_id(series: DicomSeries, read: Identity, report: Report) -> Identity:
     """`read` may have cut a visit off the id. A date in an id is more often a birth date than the study's."""
-    if read.doubt:
+    if read.ambiguity:
         message = "Some patient ids differ only in their ending. Each counts as a person."
         report(Problem("warning", None, message, f"If they are one person's visits: {_SORT_THEM}"))
     entities = {key: value for key, value in read.entities.items() if key != "run"}
     if read.private_session and entities["ses"] != series.tags["StudyDate"]:
         return Identity(read.path, "", {"sub": read.own["sub"]}, {})
-    return replace(read, entities=entities, doubt="")
+    return replace(read, entities=entities, ambiguity="")
 
 
 def _read_places(
@@ -155,7 +155,7 @@ def _identity(series: DicomSeries, source: Identity, reading: str, *, is_named: 
         source.site,
         private_person=not is_named or shows_details or source.private_person,
         private_session=private_session,
-        doubt=source.doubt,
+        ambiguity=source.ambiguity,
         aliases=[
             *source.aliases,
             *([names.typed_entities(text)["sub"]] if (text := patient_id(series)) else []),
@@ -176,7 +176,7 @@ def _own_entities(series: DicomSeries) -> dict[str, str]:
 def _refuse_shared_ids(identities: list[tuple[Identity, DicomSeries]]) -> None:
     known: dict[tuple[str, str], tuple[str, Path]] = {}
     for identity, series in identities:
-        for key in ("PatientBirthDate", "PatientSex") if not identity.doubt else ():
+        for key in ("PatientBirthDate", "PatientSex") if not identity.ambiguity else ():
             value = series.tags[key].upper()
             if value not in ("F", "M") and not from_compact(value):
                 continue

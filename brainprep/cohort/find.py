@@ -142,7 +142,7 @@ def _found(folders: tuple[str, ...], path: Path) -> Found:
 
 
 def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
-    """Each folder worth a look, with its path from `root` and its files. Links are followed, but no loop."""
+    """Each folder to search, with its path from `root` and its files. Links are followed, but no loop."""
     pending: list[tuple[str, tuple[str, ...]]] = [(str(root), ())]
     while pending:
         folder, parts = pending.pop()
@@ -167,7 +167,7 @@ def _walk(root: Path, is_bids: bool, report: Report) -> Iterator[tuple[str, tupl
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    if entry.is_symlink():  # Spares the links of a DataLad data set a look at their targets.
+    if entry.is_symlink():  # Avoids reading the target of each link in a DataLad data set.
         return not SCAN_EXTENSION.search(entry.name) and Path(entry.path).is_dir()
     return entry.is_dir()
 
@@ -266,4 +266,6 @@ def _refuse_unusable_ids(identities: list[Identity]) -> None:
         lines = [f"{first.path} and {other.path} would both be {other.scan_id}." for first, other in pairs]
         more = [f"So would {len(pairs) - 5} more pairs."] if len(pairs) > 5 else []
         fix = "Remove or rename one, give --layout, or list them in a table of paths."
-        raise UsageError("\n".join([*lines[:5], *more]), offered(pairs[0][1]) if pairs[0][1].doubt else fix)
+        raise UsageError(
+            "\n".join([*lines[:5], *more]), offered(pairs[0][1]) if pairs[0][1].ambiguity else fix
+        )

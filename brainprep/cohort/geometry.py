@@ -54,7 +54,7 @@ def no_geometry() -> NoGeometryError:
 
 
 def volume_shape(shape: tuple[int, ...], repairs: list[str]) -> tuple[int, ...]:
-    """The three axes of a single volume of bearable size."""
+    """The three axes of a single volume within the size limit."""
     described = " x ".join(map(str, shape))
     if min(shape, default=0) < 1:
         raise ScanError(f"The header is damaged: it gives the shape {described}.", CONVERT_AGAIN)
@@ -119,7 +119,7 @@ def _choose_form(header: Nifti1Header, shape: tuple[int, ...], repairs: list[str
     usable = {name: affine for name, affine in forms.items() if is_usable(affine)}
     if not usable:
         raise no_orientation()
-    usable = {name: affine for name, affine in usable.items() if not _is_filler(affine, header)}
+    usable = {name: affine for name, affine in usable.items() if not _is_program_default(affine, header)}
     if not usable:
         raise no_geometry()
     if len(usable) == 2:
@@ -132,7 +132,7 @@ def _choose_form(header: Nifti1Header, shape: tuple[int, ...], repairs: list[str
     return affine
 
 
-def _is_filler(affine: Affine, header: Nifti1Header) -> bool:
+def _is_program_default(affine: Affine, header: Nifti1Header) -> bool:
     """A default; or a default's axes with any origin, where pixdim has kept another voxel size."""
     axes_only = np.diag(np.diag(affine)) if np.count_nonzero(affine[:3, :3]) == 3 else affine
     contradicted = not np.allclose(np.abs(header["pixdim"][1:4]), 1, rtol=0.01)

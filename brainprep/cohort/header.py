@@ -1,4 +1,4 @@
-"""Read and judge a scan's header without touching its voxels.
+"""Read and check a scan's header without reading its voxels.
 
 nibabel parses the fields. `nibabel.load` is not used: it invents an orientation where a header has none,
 and unpacks a whole .mgz file to reach its footer.

@@ -27,7 +27,7 @@ class Identity:
     private_person: bool = False  # `sub` identifies the person, as a DICOM patient id does
     private_session: bool = False  # `ses` is a date
     is_repeat: bool = False  # it shares its entities with another scan, and needs a run number
-    doubt: str = ""  # the other readings that are possible, if there are any
+    ambiguity: str = ""  # the other readings that are possible, if there are any
     aliases: list[str] = field(default_factory=list)  # other ids under which a table may list this scan
 
     @classmethod

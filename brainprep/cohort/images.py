@@ -1,4 +1,4 @@
-"""The one gate through which a scan's voxels enter brainprep."""
+"""Reading, checking and repairing a scan's voxels. Every scan is read here."""
 
 from dataclasses import dataclass
 from pathlib import Path

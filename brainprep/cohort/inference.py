@@ -32,7 +32,7 @@ class Route:
     series: set[int] = field(default_factory=set)  # names below the person's that are not a person's
     is_settled: bool = False  # by a `sub-` label, a public cohort's id or the participants table
     is_listed: bool = False  # in the participants table
-    doubt: list[str] = field(default_factory=list)  # each possible reading, with its layout
+    ambiguity: list[str] = field(default_factory=list)  # each possible reading, with its layout
 
     def names(self) -> list[int]:
         return [i for i, part in enumerate(self.parts) if part.head and i not in self.series]
@@ -60,9 +60,9 @@ def infer(paths: Sequence[Sequence[str]], listed: Collection[str] = ()) -> list[
     for route in routes:
         _choose_person(route)
     _settle_visits_above_people(routes)
-    _doubt_people_in_two_places(routes)
-    _doubt_people_in_people(routes)
-    _doubt_endings(routes)
+    _flag_people_in_two_places(routes)
+    _flag_nested_people(routes)
+    _flag_ambiguous_endings(routes)
     if listed:
         _follow_table(routes, listed)
     return routes
@@ -247,20 +247,20 @@ def _offer(route: Route, outer: int, inner: int, *, visits_outside: bool = False
     return [f'--layout "{layout_of(route, fields)}" if {text}' for text, fields in readings.items()]
 
 
-def _doubt_people_in_two_places(routes: list[Route]) -> None:
+def _flag_people_in_two_places(routes: list[Route]) -> None:
     """A/01 and B/01 may be two people of two sites, or the first visits of two people."""
-    doubts = {}
+    ambiguities = {}
     for label, found in _places(routes).items():
         if len(found) > 1:
             route = found[max(found, key=len)]
             person, other = route.person or 0, min(found, key=lambda above: (found[above] is route, above))
             outer = next((i for i in route.names() if route.parts[i].head not in other), 0)
-            doubts[label] = _offer(route, min(outer, person - 1), person, visits_outside=True)
+            ambiguities[label] = _offer(route, min(outer, person - 1), person, visits_outside=True)
     for route in routes:
-        route.doubt = doubts.get(route.label.lower(), [])
+        route.ambiguity = ambiguities.get(route.label.lower(), [])
 
 
-def _doubt_people_in_people(routes: list[Route]) -> None:
+def _flag_nested_people(routes: list[Route]) -> None:
     """P01/8831 and P01/9120 may be two people, or two visits of P01 under their accession numbers."""
     inside: dict[tuple[str, ...], dict[str, list[Route]]] = defaultdict(lambda: defaultdict(list))
     for route in routes:
@@ -279,10 +279,10 @@ def _doubt_people_in_people(routes: list[Route]) -> None:
     for found in inside.values():
         for route in (route for same in found.values() for route in same if len(found) > 1):
             person = route.person or 0
-            route.doubt = _offer(route, max(i for i in range(person) if route.parts[i].head), person)
+            route.ambiguity = _offer(route, max(i for i in range(person) if route.parts[i].head), person)
 
 
-def _doubt_endings(routes: list[Route]) -> None:
+def _flag_ambiguous_endings(routes: list[Route]) -> None:
     """P01_1 and P01_2, or P01_drug and P01_placebo, may be two visits, or two people of a family or site."""
     endings: dict[str, dict[str, list[Route]]] = defaultdict(lambda: defaultdict(list))
     for route in routes:
@@ -296,15 +296,17 @@ def _doubt_endings(routes: list[Route]) -> None:
     are_few = all(size <= _MOST_VISITS_WITHOUT_ID for size in sizes)
     most_have_endings = 2 * sum("" in found for found in endings.values()) < len(endings)
     for start, found in starts.items():
-        doubtful = [route for ending, same in found.items() for route in same if ending]
+        ambiguous = [route for ending, same in found.items() for route in same if ending]
         if is_id(start) and any(re.search(r"\d{3}", ending) and is_id(ending) for ending in found):
             is_possible = len(endings) > 1 and most_have_endings  # and not Leiden_2180_sub01553
         elif is_id(start):
             is_possible = len(endings) > 1 or are_few
         else:
-            is_possible = are_few and (len(starts) > 2 or start in doubtful[0].above(doubtful[0].person or 0))
-        for route in doubtful if is_possible else ():
-            route.doubt = route.doubt or _offer_cut(route)
+            is_possible = are_few and (
+                len(starts) > 2 or start in ambiguous[0].above(ambiguous[0].person or 0)
+            )
+        for route in ambiguous if is_possible else ():
+            route.ambiguity = route.ambiguity or _offer_cut(route)
 
 
 def _cut_ending(head: str) -> tuple[str, str, str]:
@@ -364,7 +366,7 @@ def _follow_table(routes: list[Route], listed: Collection[str]) -> None:
     places = _places(routes)
     for route in open_routes:
         if route.is_settled or (route.is_listed and len(places[route.label.lower()]) == 1):
-            route.doubt = []
+            route.ambiguity = []
 
 
 def _move_person(route: Route, position: int, head: str) -> None:

@@ -47,7 +47,7 @@ def has_mp2rage_background(data: Voxels) -> bool:
 
 
 def suppress_mp2rage_background(uniform: Voxels, inv2: Voxels) -> Voxels:
-    """UNI, counted from its lowest value, times r^4 / (r^4 + 1), where r is INV2 over thrice its noise.
+    """UNI, counted from its lowest value, times r^4 / (r^4 + 1), where r is INV2 over 3 times its noise.
 
     The weight is near 0 in air and near 1 in tissue.
     Unlike a product with INV2 itself, that brings little of INV2's bias field into the brain.
@@ -59,7 +59,7 @@ def suppress_mp2rage_background(uniform: Voxels, inv2: Voxels) -> Voxels:
     return (uniform - uniform.min()) * (power / (power + 1))
 
 
-def _faint(sample: Voxels) -> float:
+def _above_noise(sample: Voxels) -> float:
     """A value above the noise and below any tissue."""
     return 0.1 * float(np.percentile(sample, 99.5))
 
@@ -69,13 +69,13 @@ def remove_negatives(data: Voxels, repairs: list[str]) -> None:
     if data.min() >= 0:
         return
     sample = _sample(data)
-    is_padding = len(np.unique(sample[sample < -_faint(sample)])) == 1  # one value marks "not scanned"
+    is_padding = len(np.unique(sample[sample < -_above_noise(sample)])) == 1  # one value marks "not scanned"
     air = float(np.median(sample[sample <= max(sample.mean(), sample.min())]))
     if air < 0 and not is_padding:
         data -= air
         sample = _sample(data)
         repairs.append(f"Added {-air:.4g} to every voxel, as the background was negative.")
-    faint = _faint(sample)
+    faint = _above_noise(sample)
     if not is_padding and np.count_nonzero(sample < -faint) > 0.1 * np.count_nonzero(sample > faint):
         raise ScanError(
             "Much of the head is negative, as in a standardised, phase or overflowed image.", _ORIGINAL

@@ -58,7 +58,7 @@ class Key:
 
     @property
     def layout(self) -> str | None:
-        """The --layout of earlier runs, which stays in force."""
+        """The --layout of earlier runs, which still applies."""
         return self._saved.layout
 
     def name(
@@ -72,7 +72,7 @@ class Key:
         for identity in identities if not options.pseudonyms else ():
             identity.private_person = identity.private_session = False
         held, entries = self._held_by_origin(identities), self._saved.scans
-        _refuse_doubts([i for i in identities if change_ids or i.origin not in held], identities, report)
+        _refuse_ambiguities([i for i in identities if change_ids or i.origin not in held], identities, report)
         if change_ids or layout not in (None, self.layout):
             readings = {i.origin: (i.entities["sub"], i.entities.get("ses")) for i in identities}
             entries = {
@@ -205,21 +205,21 @@ def _held_ids(output: Path) -> set[str]:
     return {i for path in paths for i in pq.read_table(path, columns=["scan_id"])["scan_id"].to_pylist()}
 
 
-def _refuse_doubts(new: Sequence[Identity], identities: Sequence[Identity], report: Report) -> None:
+def _refuse_ambiguities(new: Sequence[Identity], identities: Sequence[Identity], report: Report) -> None:
     message = "Who is who can be read in more than one way, as in {}."
-    if doubtful := next((identity for identity in new if identity.doubt), None):
-        raise UsageError(message.format(doubtful.origin), offered(doubtful))
-    if doubtful := next((identity for identity in identities if identity.doubt), None):
+    if ambiguous := next((identity for identity in new if identity.ambiguity), None):
+        raise UsageError(message.format(ambiguous.origin), offered(ambiguous))
+    if ambiguous := next((identity for identity in identities if identity.ambiguity), None):
         report(
             Problem(
-                "warning", None, f"{message.format(doubtful.origin)} OUTPUT's ids stay.", offered(doubtful)
+                "warning", None, f"{message.format(ambiguous.origin)} OUTPUT's ids stay.", offered(ambiguous)
             )
         )
 
 
 def offered(identity: Identity) -> str:
     """The hint for a scan that can be read in more than one way."""
-    return "\n  ".join(["Say which:", *identity.doubt.splitlines()])
+    return "\n  ".join(["Say which:", *identity.ambiguity.splitlines()])
 
 
 def _report_outdated_ids(identities: Sequence[Identity], scans: Sequence[Scan], report: Report) -> None:

@@ -1,4 +1,4 @@
-"""From one file's name, or one typed id, to BIDS entities. `tree` reads names in the light of each other."""
+"""From one file's name, or one typed id, to BIDS entities. `tree` reads many names together."""
 
 import re
 import unicodedata

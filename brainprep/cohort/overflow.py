@@ -10,7 +10,7 @@ _MIN_BORDER_VOXELS = 20
 
 
 def unwrap(data: Voxels, repairs: list[str]) -> None:
-    """Mend `data` in place, which holds a file's numbers before any scaling, in whichever type."""
+    """Repair `data` in place, which holds a file's numbers before any scaling, in whichever type."""
     lowest, highest = data.min(), data.max()
     for limit in (2**7, 2**15):
         if -limit <= lowest < -limit / 2 and limit / 2 < highest < limit and _has_wrapped(data, limit):

@@ -144,7 +144,7 @@ def tidy(
     others = without_missing_codes(
         with_numbers(others.join(table[ages]), hints=ages).drop(columns=ages), report
     )
-    _report_stray_text(others, report)
+    _report_text_among_numbers(others, report)
     others = others.rename(columns={name: f"{name}_given" for name in (*STANDARD, "scan_id")})
     if (intervals := days_from_first_scan(table, table["participant_id"], report)).notna().any():
         others[DAYS] = intervals
@@ -247,7 +247,7 @@ def _sexes(
     return table[column].map(sexes)
 
 
-def _report_stray_text(columns: pd.DataFrame, report: Report) -> None:
+def _report_text_among_numbers(columns: pd.DataFrame, report: Report) -> None:
     """One word among numbers makes the column text, and a model would take its values for classes."""
     for name in columns.select_dtypes("str"):
         cells = columns[name].dropna()

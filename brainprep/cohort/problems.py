@@ -1,4 +1,4 @@
-"""What is wrong with the input, and how to put it right."""
+"""What is wrong with the input, and how to fix it."""
 
 import warnings
 from collections.abc import Callable

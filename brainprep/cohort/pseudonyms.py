@@ -85,7 +85,7 @@ def _pseudonym(identity: Identity) -> str:
     try:
         with identity.path.open("rb") as file:
             seed.update(file.read(_SEED_BYTES))
-    except OSError:  # a folder of results, or a file that is out of reach
+    except OSError:  # a folder of results, or a file that cannot be read
         seed.update(secrets.token_bytes())
     return "p" + base64.b32encode(seed.digest()).decode().lower()[:_PSEUDONYM_LETTERS]
 

@@ -73,7 +73,7 @@ def attributes(path: Path) -> dict[str, Any]:
 
 
 def read_head(path: Path) -> SeriesHeader | None:
-    """None for a file that is not DICOM. A byte search spares most files a full parse."""
+    """None for a file that is not DICOM. For most files, a byte search avoids a full parse."""
     try:
         if not path.is_file() or path.name.upper() == "DICOMDIR":
             return None

@@ -46,7 +46,7 @@ def read_tree(
     _read_dates(identities)
     for same in grouped(identities).values():
         is_told_apart = len({names.scan_id(identity.own).lower() for identity in same}) == len(same)
-        if len(same) > 1 and (is_told_apart or hints.layout) and not any(i.doubt for i in same):
+        if len(same) > 1 and (is_told_apart or hints.layout) and not any(i.ambiguity for i in same):
             for identity in same:
                 identity.is_repeat = len({i.origin for i in same}) == len(same)
     if not hints.layout:
@@ -142,7 +142,7 @@ def _by_inference(found: Sequence[Found], hints: Hints) -> list[_Read]:
             for text in (part.text, part.cohort_id)
             if person.head in text
         ]
-        identity.doubt = "\n".join(route.doubt)
+        identity.ambiguity = "\n".join(route.ambiguity)
         position, visit = _visit(route)
         if visit and (run := _RUN.fullmatch(visit.visit)):
             identity.entities["run"] = run[1]

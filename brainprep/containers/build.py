@@ -1,4 +1,4 @@
-"""Build an image from its definition. It appears whole or not at all."""
+"""Build an image from its definition. It is written atomically."""
 
 import shutil
 import subprocess

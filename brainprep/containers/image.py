@@ -1,4 +1,4 @@
-"""One image, and the words that run a command inside it."""
+"""One image, and the arguments that run a command inside it."""
 
 import csv
 import io
@@ -84,7 +84,7 @@ class Image:
     def run(
         self, command: Sequence[str], *, binds: Iterable[Bind] = (), env: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
-        """Run a short command inside, and keep what it prints. The caller judges it."""
+        """Run a short command inside, and keep what it prints. The caller checks it."""
         with tempfile.TemporaryDirectory(prefix="brainprep-") as private:
             words = [*self.prefix(Path(private), binds=binds, env=env), *command]
             try:

@@ -52,7 +52,7 @@ class Cost(NamedTuple):
     memory_mb: int  # to reserve, beside `bytes_per_voxel` of the input
     minutes: int  # to reserve, on a slow core
     threads: int = 1  # to ask a cluster for
-    most_threads: int = 4  # where cores are spare
+    most_threads: int = 4  # where cores are idle
     bytes_per_voxel: int = 40
 
     def memory_for(self, shape: Sequence[int]) -> int:
@@ -105,7 +105,7 @@ class Stage:
     libraries: tuple[str, ...] = ()  # Python distributions whose versions go into provenance
     coarsest_mm: float = float("inf")  # a scan with a longer voxel edge skips the stream
     extra_memory_mb: Callable[[Recipe], int] = lambda _recipe: 0  # what this version needs beyond `cost`
-    # From a feature, its recipe and `shared`, what `Writer.attach` takes by role. No image is at hand then.
+    # From a feature, its recipe and `shared`, what `Writer.attach` takes by role. No image is available then.
     resources: Callable[[Feature, Recipe, Path], Mapping[str, Any]] = lambda _feature, _recipe, _shared: {}
     # Pre-flight, before any job is submitted: raise `UsageError` for whatever would fail hours later, and
     # copy what jobs and `resources` need out of the images into the empty folder, which becomes `shared`.

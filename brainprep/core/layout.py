@@ -95,7 +95,7 @@ class Layout:
 
     @property
     def thresholds(self) -> Path:
-        """Those of the last import, which stay in force."""
+        """Those of the last import, which still apply."""
         return self.imports / "qc.json"
 
     @property

@@ -12,5 +12,5 @@ def lock_output(layout: Layout) -> BaseFileLock:
     try:
         lock.acquire()
     except Timeout:
-        raise UsageError(f"Another run is at work in {layout.root}.", "Wait for it, or stop it.") from None
+        raise UsageError(f"Another run is using {layout.root}.", "Wait for it, or stop it.") from None
     return lock

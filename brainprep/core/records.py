@@ -13,7 +13,7 @@ FileStats = list[tuple[int, int, int]]
 
 
 class InputChecksum(BaseModel):
-    """The input's checksum, and the file sizes and times that spare us computing it again."""
+    """The input's checksum, and the file sizes and times that avoid computing it again."""
 
     sha256: str | None = None  # None if it could not be read
     stats: FileStats = []

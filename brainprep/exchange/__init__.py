@@ -1,4 +1,4 @@
-"""To and from other tools: imports, exports, and carrying images between a scan and the template.
+"""To and from other tools: imports, exports, and resampling images between a scan and the template.
 
 Names load on first use, since most of them need torch.
 """

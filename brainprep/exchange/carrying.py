@@ -1,4 +1,4 @@
-"""Carry a user's image from a scan to the template, or from the template to a scan."""
+"""Resample a user's image from a scan to the template, or from the template to a scan."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ _WANTED = "a transform"
 def to_template(
     output: Location, scan_id: str, image: Any, *, like: Any = None, labels: bool | None = None
 ) -> nib.Nifti1Image:
-    """Carry an image of a scan, such as a lesion mask or a PET, to MNI152NLin2009cAsym.
+    """Resample an image of a scan, such as a lesion mask or a PET, to MNI152NLin2009cAsym.
 
     Values are not modulated. The image must already agree with the scan in world coordinates.
 
@@ -61,7 +61,7 @@ def to_scan(
     like: Any = None,
     labels: bool | None = None,
 ) -> nib.Nifti1Image:
-    """Carry an image in template space, such as an atlas, to a scan.
+    """Resample an image in template space, such as an atlas, to a scan.
 
     Parameters
     ----------

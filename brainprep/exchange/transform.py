@@ -36,7 +36,7 @@ class Transform:
 
     @cached_property
     def inverse_warp(self) -> Volume:
-        """On a finer grid than the warp's, since what the warp squeezes, its inverse must tell apart."""
+        """On a finer grid than the warp's, since the inverse must resolve what the warp compresses."""
         guess = resample_aligned(invert(self.warp), TEMPLATE_GRID)
         for start in range(0, TEMPLATE_GRID.shape[0], _SLAB):
             slab = guess.crop((slice(start, start + _SLAB), slice(0, None), slice(0, None)))

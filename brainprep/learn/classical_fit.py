@@ -1,4 +1,4 @@
-"""Fitting a run's classical model, and the linear baseline that every other model is set beside."""
+"""Fitting a run's classical model, and the linear baseline that every other model is compared with."""
 
 from pathlib import Path
 

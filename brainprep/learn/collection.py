@@ -97,7 +97,7 @@ def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:
     histories = read_histories([folder.place(run, study.fingerprint) for run in final])
     embedding = pd.read_parquet(folder.place(study.runs[0], study.fingerprint) / layout.EMBEDDING)
     summary = layout.without_nan(summary)
-    evidence = model_page.Evidence(study.target, tested, embedding, histories, explanation)
+    evidence = model_page.PlotData(study.target, tested, embedding, histories, explanation)
     model_page.write(staging, summary, evidence, config)
     write_text(staging / layout.CONFIG, config)
     layout.write_table(staging / layout.SPLITS, _splits(study))
@@ -171,7 +171,7 @@ def _predictions(
         table = frames[0].assign(**target.to_columns(mixed), group=groups[rows])
         if _has_site_baseline(study):
             fitted = np.isin(study.labelled_roles(run), FITTING)
-            by_site = target.knowing_the_site(study.y[fitted], study.sites[fitted], study.sites[rows])
+            by_site = target.site_baseline(study.y[fitted], study.sites[fitted], study.sites[rows])
             table = table.assign(**target.to_columns(by_site, f"{SITE_BASELINE}_"))
         if not target.classes:
             bias = brain_age.mean_bias([results[member].get("age_bias") for member in members])

@@ -22,7 +22,7 @@ def declared(config: Path | None, options: Declaration, output: Path | None = No
     """The `experiments` of a config file, or else one experiment, each after those that it needs.
 
     `options` override their settings. With a file, the option `name` picks one of several experiments,
-    which then comes after those that it needs; or it renames a lone one.
+    which then comes after those that it needs; or it renames a single one.
     """
     entries = _read(config) if config else [{}]
     if "name" not in options or len(entries) == 1:

@@ -1,4 +1,4 @@
-"""The refusals that are particular to learning."""
+"""The errors that are particular to learning."""
 
 from featurestore.errors import UsageError
 

@@ -197,6 +197,6 @@ def _predict_tests(study: Study, run: TrainingRun, fits: dict[str, Fitted], fold
         columns |= target.to_columns(fits[MODEL].predict(study.data, rows))
     if RANDOM in fits:
         columns |= target.to_columns(fits[RANDOM].predict(study.data, rows), f"{RANDOM}_")
-    baseline = target.ignoring_the_image(study.y[np.isin(roles, FITTING)], len(rows))
+    baseline = target.mean_baseline(study.y[np.isin(roles, FITTING)], len(rows))
     write_table(folder / PREDICTIONS, pd.DataFrame(columns | target.to_columns(baseline, "baseline_")))
     return record

@@ -27,7 +27,7 @@ log = logging.getLogger("brainprep.learn")
 def train(output: Location, experiment: Experiment) -> dict[str, Any]:
     """Fit every run that is not finished, write OUTPUT/models/NAME, and return its metrics.
 
-    A finished model of that name stays as it is until the new one is whole. If it has other settings, or
+    A finished model of that name stays as it is until the new one is complete. If it has other settings, or
     is a network trained on other scans or labels, the experiment needs `replace`. Under torchrun,
     processes other than the first return an empty dict.
 

@@ -47,7 +47,7 @@ def checkpoint_name(fingerprint: str) -> str:
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A model is finished once it has its card. Nothing of it is touched until another is whole."""
+    """A model is finished once it has its card. Nothing of it is touched until another is complete."""
 
     path: Path
 

@@ -124,7 +124,7 @@ class Model:
         """One row for each scan of the store that passed QC for the model's features.
 
         `id_in_training` marks the people whom the model or its encoder saw, by id or by an identical scan,
-        and their relatives. Their honest predictions are those in the model's `predictions.parquet`.
+        and their relatives. Their held-out predictions are those in the model's `predictions.parquet`.
         Only the others get a brain-age gap.
         """
         if not self.predicts:

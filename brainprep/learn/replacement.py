@@ -26,7 +26,7 @@ _HOW_TO_REPLACE = "Give another name to keep both, or replace it with --replace 
 def require_room(output: Path, experiments: list[Experiment]) -> None:
     """Before anything starts, refuse the experiments whose names are taken.
 
-    A default model, which nobody asked for, stops nothing: it gives way to a user's model of its name.
+    A default model, which nobody asked for, is not refused: a user's model of its name takes precedence.
     """
     for experiment in experiments:
         try:

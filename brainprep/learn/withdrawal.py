@@ -199,6 +199,6 @@ def _report_again(folder: ModelFolder, card: dict[str, Any], people: _People, no
     histories = read_histories(folder.run_folders())
     summary = layout.without_nan(summary)
     config = layout.as_config(experiment.shareable(folder.path.parent))
-    evidence = model_page.Evidence(target, tested, None, histories, explanation)
+    evidence = model_page.PlotData(target, tested, None, histories, explanation)
     model_page.write(folder.path, summary, evidence, config)
     write_json(folder.path / layout.METRICS, summary)

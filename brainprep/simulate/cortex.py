@@ -1,4 +1,4 @@
-"""A simulated cortex of known thickness: a folded ball of white matter under an even coat of grey."""
+"""A simulated cortex of known thickness: a folded ball of white matter under a uniform layer of grey."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""Simulated lesions in a sound head, so that what the engine finds in the rest can be held to the truth."""
+"""Simulated lesions in a healthy head, so that the results in the rest can be compared with the truth."""
 
 import numpy as np
 import torch

@@ -23,7 +23,7 @@ _SIDECARS: dict[str, tuple[str, dict[str, Any]]] = {
     "quasiraw": ("desc-quasiraw_T1w", {"SkullStripped": True, "Description": "The affinely aligned brain"}),
     "scale": ("desc-tissuescale_T1w", {"SkullStripped": True, "Description": "1 CSF, 2 GM, 3 WM"}),
     "tissues": ("desc-tissue_dseg", {"Description": "The tissue that fills most of each voxel"}),
-    "atlas": ("seg-neuromorphometrics_dseg", {"Description": "The atlas, carried to the scan"}),
+    "atlas": ("seg-neuromorphometrics_dseg", {"Description": "The atlas, resampled to the scan"}),
     "structures": ("seg-structures_dseg", {"Description": "Deep structures, with FreeSurfer's ids"}),
     "vbm": ("desc-modulated_probseg", {"Description": "Grey matter times the Jacobian determinant"}),
 }

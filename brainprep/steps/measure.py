@@ -42,7 +42,7 @@ def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
         read = None
     except ScanError:
         if read_measures(layout.measures(scan.scan_id)):
-            return  # those that it has were made with the scan at hand
+            return  # those that it has were made while the scan could be read
         read = None
     done = {stream: record for stream, record in read_records(layout, scan).items() if record.status == "ok"}
     paths = _derivatives(layout, scan, done)
@@ -81,7 +81,7 @@ def _derivatives(layout: Layout, scan: Scan, records: Mapping[str, Record]) -> d
 
 
 def _template(stream: str, done: dict[str, Record]) -> nib.Nifti1Image | None:
-    """The one on which QC's thresholds were set, whatever the engine: with FSL's, sound scans would fail."""
+    """The one on which QC's thresholds were set, whatever the engine: with FSL's, good scans would fail."""
     return resources_of(stream)["template"] if stream in done else None
 
 
@@ -92,7 +92,7 @@ def _hemisphere(paths: dict[str, Path], side: str) -> CorticalMesh:
 
 
 def _was_misread(read: ScanImage | None, done: dict[str, Record], paths: dict[str, Path]) -> bool:
-    """Whether results stem from a version that took a default affine at its word, or zeroed an overflow."""
+    """Whether results come from a version that accepted a default affine, or zeroed an overflow."""
     labels = paths.get("mask") or paths.get("tissues")  # each has the affine with which the scan was read
     if labels and is_default(nib.Nifti1Image.from_filename(labels).affine):
         return True

@@ -116,7 +116,7 @@ class Plan(Setup):
         return self.model_copy(update={"config": self.config.model_copy(update={"output": output})})
 
     def without(self, scan_ids: Set[str]) -> Self:
-        """The plan of a run that has ended, with no word of these scans."""
+        """The plan of a run that has ended, without these scans."""
         return self.model_copy(
             update={
                 "config": self.config.model_copy(update={"participant_label": []}),

@@ -55,7 +55,7 @@ def rewrite_report(layout: Layout) -> None:
 
 
 def stored_thresholds(layout: Layout) -> QCConfig:
-    """Those of the last import. They stay in force until a config gives others."""
+    """Those of the last import. They apply until a config gives others."""
     return QCConfig.model_validate_json(
         layout.thresholds.read_bytes() if layout.thresholds.exists() else "{}"
     )
@@ -103,7 +103,7 @@ def _scan_record(plan: Plan, scan_id: str) -> ScanRecord:
 
 
 def _run_record(plan: Plan, scan_id: str, row: Mapping[str, Any]) -> ScanRecord:
-    """An imported scan's row says all of it, which spares reading its status records."""
+    """An imported scan's row says all of it, which avoids reading its status records."""
     versions = {tool.name: row.get(f"version_{stream}") for stream, tool in TOOLS.items()}
     failed = [
         stream

@@ -1,4 +1,4 @@
-"""A scan's files in OUTPUT. New results are made beside the old ones, and replace them only when whole."""
+"""A scan's files in OUTPUT. New results are made beside the old ones, and replace them once complete."""
 
 import json
 import os

@@ -62,7 +62,7 @@ class ScanWork:
         except Exception as error:
             traceback.print_exc()
             reason = str(error) if isinstance(error, BrainprepError) else f"{type(error).__name__}: {error}"
-            faults = {"transient": _is_the_machine(error), "setup_fault": isinstance(error, SetupError)}
+            faults = {"transient": _is_machine_error(error), "setup_fault": isinstance(error, SetupError)}
             return self._record(stream, status="failed", reason=reason, **faults)
 
     def abandoned(self, stream: str, *, started: bool) -> Record:
@@ -189,7 +189,7 @@ class ScanWork:
         return self._record(stream, status="ok", result=result, result_sha256=checksum, software=software)
 
 
-def _is_the_machine(error: Exception) -> bool:
+def _is_machine_error(error: Exception) -> bool:
     """PyTorch reports a lack of memory, on the CPU or the GPU, as a RuntimeError."""
     lacks_memory = "allocate memory" in str(error) or "out of memory" in str(error)
     return lacks_memory or isinstance(error, MemoryError | OSError | ImportError | BrainprepError)

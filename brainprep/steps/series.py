@@ -169,7 +169,7 @@ class _Person:
             ordered = sorted(results, key=lambda scan_id: str(results[scan_id]))
             tiv_ml = _head_sizes(self.rows.loc[group], is_growing=self._made_by[1].get("tiv") == "visit")
             why = _not_joined(
-                strangers=[scan_id for other in groups if other is not group for scan_id in other],
+                other_people=[scan_id for other in groups if other is not group for scan_id in other],
                 gone=[scan_id for scan_id in passed if scan_id not in self.records],
             )
             content = [(results[scan_id], tiv_ml.get(scan_id)) for scan_id in ordered]
@@ -205,11 +205,11 @@ def _head_sizes(rows: pd.DataFrame, *, is_growing: bool) -> dict[str, float]:
     return dict.fromkeys(rows.index, round(float((own if measured.empty else measured).mean()), 6))
 
 
-def _not_joined(strangers: Sequence[str], gone: Sequence[str]) -> str:
+def _not_joined(other_people: Sequence[str], gone: Sequence[str]) -> str:
     reasons = []
-    if strangers:
+    if other_people:
         reasons.append(
-            f"It is not joined with {', '.join(strangers)}: the cortex folds as in another person "
+            f"It is not joined with {', '.join(other_people)}: its cortical folding is another person's "
             f"(the fingerprints correlate by under {SAME_PERSON_R:g}). Check who was scanned."
         )
     if gone:

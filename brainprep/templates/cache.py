@@ -12,7 +12,7 @@ ATLAS_EDITION = "1"  # likewise
 
 
 def template_folder() -> Path:
-    """The folder of prepared templates. It appears whole or not at all."""
+    """The folder of prepared templates. It is written atomically."""
     return cache_root() / f"templates-{EDITION}"
 
 

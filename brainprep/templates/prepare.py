@@ -37,7 +37,7 @@ def prepare_templates() -> Path:
         models = wheels.unpack(wheels.DEEPBET, scratch) / "data/models"
         shutil.copy(models / "bbox_model.pt", staged / "deepbet-coarse.pt")
         shutil.copy(models / "model.pt", staged / "deepbet-fine.pt")
-        with _filling(atlas_folder()) as atlases:  # while the wheel is at hand
+        with _filling(atlas_folder()) as atlases:  # while the wheel is unpacked
             copy_atlases(t1prep, atlases)
     return folder
 

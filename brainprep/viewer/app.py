@@ -178,7 +178,7 @@ def _scans(output: ReviewedOutput) -> Blueprint:
 
 
 def _binary(content: bytes, *, compress: bool) -> Response:
-    """Labels shrink fifty times, which a tunnel feels. Images and meshes take longer to pack than to send."""
+    """Labels compress fifty times, which helps over SSH. Other files take longer to compress than to send."""
     headers = {"Content-Encoding": "gzip"} if compress else {}
     return Response(
         gzip.compress(content, 1) if compress else content, 200, headers, "application/octet-stream"

@@ -1,4 +1,4 @@
-"""The grid on which the browser shows a scan, and images and meshes carried to it.
+"""The grid on which the browser shows a scan, and images and meshes transformed to it.
 
 It is the scan's own voxel grid, with its axes ordered and flipped to run right, forward and up. Its affine
 has no rotation, so that a slice is a plane of voxels, and a drawn voxel is exactly one of the scan's.

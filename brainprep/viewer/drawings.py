@@ -63,7 +63,7 @@ class ScanEdits:
                 "values": EDIT_KINDS[kind].values,
                 "state": ""
                 if kind not in files
-                else "in force"
+                else "applied"
                 if (kind, sha256(files[kind])) in used
                 else "saved",
             }

@@ -35,7 +35,7 @@ class ScanView:
         self.backgrounds = [name for name in BACKGROUNDS if name in readers]
         if not self.backgrounds:
             raise UsageError(
-                "This scan has no volume to show: it has no result, and its input is not at hand."
+                "This scan has no volume to show: it has no result, and its input is not available."
             )
         self.background = background if background in self.backgrounds else self.backgrounds[0]
         brain = next((readers[role]() for role in ("mask", "tissues") if role in readers), None)

@@ -37,7 +37,7 @@ def with_edits(
     found = find_edits(layout.root, [*by_id, *sorted(gone)], former)
     for scan_id in gone & found.by_scan.keys():
         found.unused |= dict.fromkeys(found.by_scan.pop(scan_id).values(), "Its scan has gone from INPUT.")
-    _excuse_withdrawn(found, Withdrawn.load(layout))
+    _report_withdrawn(found, Withdrawn.load(layout))
     for old in former.keys() & found.by_scan.keys():
         if former[old] in by_id.keys() - {old}:
             _refuse_inherited(found, old, by_id[former[old]], layout)
@@ -45,7 +45,7 @@ def with_edits(
         *(Problem("error", _shown(path, layout), cause) for path, cause in found.misnamed.items()),
         *(Problem("warning", _shown(p, layout), f"It is not used. {why}") for p, why in found.unused.items()),
     ]
-    # Inside a container, a folder that is a symlink would lead nowhere.
+    # Inside a container, a folder that is a symlink would be broken.
     edits = {i: {kind: real_folder(path) for kind, path in own.items()} for i, own in found.by_scan.items()}
     return [replace(scan, edits=edits.get(scan.scan_id, {})) for scan in scans], problems
 
@@ -117,7 +117,7 @@ def _difference(kind: str, path: Path | None, records: Mapping[str, Record]) -> 
     return None
 
 
-def _excuse_withdrawn(found: EditFiles, withdrawn: Withdrawn) -> None:
+def _report_withdrawn(found: EditFiles, withdrawn: Withdrawn) -> None:
     for path in list(found.misnamed):
         scan_id, _ = parse_edit_name(path.name) or ("", "")
         if withdrawn.has_id(scan_id, scan_id.partition("_")[0]):

@@ -21,7 +21,7 @@ class Forecast(NamedTuple):
     def __str__(self) -> str:
         hours = f"{self.core_hours:,.0f}" if self.core_hours >= 10 else f"{self.core_hours:.2g}"
         disk = f"{self.gigabytes:,.1f} GB" if self.gigabytes >= 1 else f"{1000 * self.gigabytes:.0f} MB"
-        memory = f"{self.job_memory_gb:.1f} GB of memory a job"
+        memory = f"{self.job_memory_gb:.1f} GB per job"
         return f"{hours} core-hours, {disk} in {self.files:,} files, and {memory}"
 
 

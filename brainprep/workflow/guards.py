@@ -16,7 +16,7 @@ def guard_output(rules: CohortRules) -> None:
     """Snakemake deletes a failed job's outputs, or all outputs on request, and saves a cache in a dry run.
 
     A store cannot be opened or made again without its manifest, so no product is deleted. After a kill,
-    Snakemake refuses the outputs of the jobs that were at work; ours are whole or absent.
+    Snakemake refuses the outputs of the jobs that were running; ours are written atomically.
     """
     ours = re.compile(f"{rules.one_of(rules.products)}|{rules.other_names}")
     remove, incomplete = snakemake.io.remove, PersistenceBase.incomplete

@@ -156,11 +156,11 @@ class Outcomes:
     def _hold(self, failures: list[Failure]) -> None:
         first, names = failures[0], ", ".join(failure.scan_id for failure in failures)
         how = "in the same way" if len(failures) > 1 else "for a reason that is not its own"
-        advice = "Mend that, and run again with --retry-failed."
+        advice = "Fix that, and run again with --retry-failed."
         if first.may_be_its_own:
             advice = (
                 "If those scans are at fault, the same command goes on with the others. "
-                "If not, mend the cause and add --retry-failed."
+                "If not, fix the cause and add --retry-failed."
             )
         lines = [
             f"The other scans of {self.stream} were held back, since {names} failed {how}:",

@@ -56,7 +56,7 @@ class Intake:
         self.note_file_times()
 
     def note_file_times(self) -> None:
-        """Spare the next run the checksums of files that were only touched or copied."""
+        """Let the next run skip the checksums of files that were only touched or copied."""
         layout = self.plan.layout
         for scan_id, source in self.review.touched.items():
             scan = self.plan.scans[scan_id]
@@ -79,7 +79,7 @@ def take_in(setup: Setup) -> Intake:
     cohort = _edited(cohort, setup, new_ids)
     chosen = {scan.scan_id for scan in cohort.chosen(config.participant_label)}
     plan, review = make_plan(setup, cohort, chosen, history, renamed)
-    if config.replace and review.changed:  # they may be other people, so only today's table speaks for them
+    if config.replace and review.changed:  # they may be other people, so only today's table applies to them
         cohort = _load(setup, labels.without([scan.scan_id for scan in review.changed]))
         cohort = _edited(cohort, setup, new_ids)
         plan, review = make_plan(setup, cohort, chosen, history, renamed)

@@ -1,4 +1,4 @@
-"""A removed scan lives on in the template that it shaped, so its person's longitudinal results go with it."""
+"""A removed scan contributed to its person's template, so their longitudinal results are deleted too."""
 
 import shutil
 from collections.abc import Mapping, Set

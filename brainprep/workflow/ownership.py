@@ -52,7 +52,7 @@ def refuse_run_output(layout: Layout) -> None:
     """For an import or a merge. A run could not redo the scans that they add."""
     if layout.plan.exists() and not layout.imports.exists():
         raise UsageError(
-            f"{layout.root} is the OUTPUT of `brainprep run`, which keeps its store in step with its INPUT.",
+            f"{layout.root} is the OUTPUT of `brainprep run`, which updates its store from its INPUT.",
             "Choose a new folder; `brainprep merge` can join both in a third.",
         )
     refuse_edits(layout)

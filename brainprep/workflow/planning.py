@@ -53,7 +53,7 @@ def make_plan(
         records = {name: r for holder in holders for name, r in stored_records(layout, holder).items()}
         if not records and not is_chosen:
             continue
-        # Inside a container, a folder that is a symlink would lead nowhere.
+        # Inside a container, a folder that is a symlink would be broken.
         scans[scan_id] = replace(scan, path=real_folder(scan.path)) if setup.deployment.containers else scan
         source = _compare_input(scan, records, history, review)
         is_unreadable = scan_id in review.unreadable[-1:]

@@ -20,7 +20,7 @@ from featurestore.errors import BrainprepError, UsageError
 from featurestore.files import write_text
 
 SETTINGS = "proof-settings.json"
-# These replace what a user has set for a cohort. In a proof's own folder, nothing is too dear to redo.
+# These replace what a user has set for a cohort. In a proof's own folder, anything may be redone.
 _ONE_SCAN: dict[str, Any] = {
     "participants": None,
     "participant_label": [],

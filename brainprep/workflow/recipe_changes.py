@@ -24,7 +24,7 @@ def changes_of(records: dict[str, Record], setup: Setup) -> list[RecipeChange]:
 def confirm_changes(
     changes: Counter[RecipeChange], setup: Setup, history: History, redoable: Set[str]
 ) -> None:
-    """`changes` counts scans. `redoable` are the scans whose input is at hand."""
+    """`changes` counts scans. `redoable` are the scans whose input can be read."""
     manifest, lost = history.store.manifest, set()
     for name, feature in manifest.features.items():
         stream, stored = feature.stream, manifest.recipes[name]

@@ -74,7 +74,7 @@ class Run:
         )
 
     def get_ready(self, executor: str = LOCAL) -> None:
-        """Take the output folder, and check all that the jobs of Snakemake's `executor` will need."""
+        """Lock the output folder, and check all that the jobs of Snakemake's `executor` will need."""
         if self._is_ready:
             return
         preflight.check_executor(executor, self.config.output)
@@ -115,7 +115,7 @@ class Run:
             self.layout.submitted.touch()
 
     def tidy(self) -> None:
-        """Remove the markers, and the logs of jobs that had nothing to say."""
+        """Remove the markers, and the logs of jobs that wrote nothing."""
         shutil.rmtree(self.layout.markers, ignore_errors=True)
         self.layout.submitted.unlink(missing_ok=True)
         for log in self.layout.root.glob(f"logs/*/*{folder_tag(self.layout.root)}.log"):

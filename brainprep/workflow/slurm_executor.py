@@ -32,7 +32,7 @@ SlurmJob = Any  # Snakemake's
 RESOURCES = ("mem_mb", "runtime")
 LONGEST_POLL_SECONDS = 180  # well within the five minutes for which squeue remembers a job
 POLL_GROWTH = 1.25  # while nothing ends
-REFUSED_POLLS = 3  # with no job at work, after which a refusal that will not pass stops the run
+REFUSED_POLLS = 3  # with no job running, after which a permanent refusal stops the run
 # Slurm calls a job FAILED if only one of its processes ran out of memory. The logs then tell.
 _NO_MEMORY = re.compile(
     r"oom[-_ ]kill|out of memory|exceeded.* memory limit|allocate memory|MemoryError|bad_alloc", re.IGNORECASE
@@ -49,7 +49,7 @@ def use_for_slurm() -> None:
 
 @dataclass
 class _History:
-    """What Slurm has made of one job."""
+    """What has happened to one job in Slurm."""
 
     ran_with: dict[str, int] = field(default_factory=dict)  # the request of its last attempt
     lacked: str | None = None  # the resource that this attempt ran out of
@@ -167,7 +167,7 @@ class SlurmExecutor(plugin.Executor):
                 slurm.cancel([info.external_jobid], options)  # it comes back with its earlier request
             elif state.is_too_large:
                 self._say_once(f"Jobs of {info.job.name} cannot start: {state.reason}. {_HOW_TO_LOWER}")
-        if not self._cancel_strays(queued, options):
+        if not self._cancel_duplicates(queued, options):
             self._submit_waiting()
         self._stop_if_refused_for_good(is_idle=not active_jobs and not self.active_jobs)
         return still_active
@@ -187,11 +187,13 @@ class SlurmExecutor(plugin.Executor):
             self._waiting[job.name].appendleft(job)
         else:
             request = {name: value for name in RESOURCES if (value := job.resources.get(name))}
-            self._history[job] = _History(request, _lacked(state.state, [log, *map(Path, job.log)]))
+            self._history[job] = _History(
+                request, _exhausted_resource(state.state, [log, *map(Path, job.log)])
+            )
             message = f"Slurm job {info.external_jobid} ended as {state.state}. "
             self.report_job_error(info, message, aux_logs=[str(log)])
 
-    def _cancel_strays(self, queued: dict[str, JobState], options: list[str]) -> bool:
+    def _cancel_duplicates(self, queued: dict[str, JobState], options: list[str]) -> bool:
         """An sbatch that timed out may have submitted its job all the same. It must not run twice at once."""
         strays = [i for i, state in queued.items() if not state.has_ended and i not in self._submitted_ids]
         if self._may_have_strays and strays:
@@ -200,7 +202,7 @@ class SlurmExecutor(plugin.Executor):
         return False
 
     def _stop_if_refused_for_good(self, *, is_idle: bool) -> None:
-        """While jobs are at work, even a refusal in a site's own words may only mean a full queue."""
+        """While jobs are running, even a refusal with a site's own message may only mean a full queue."""
         last = {rule: self._history[queue[-1]].refusal for rule, queue in self._waiting.items() if queue}
         lasting = {rule: said for rule, said in last.items() if said and not slurm.may_accept_later(said)}
         self._refused_polls = self._refused_polls + 1 if is_idle and last and lasting == last else 0
@@ -242,7 +244,7 @@ def _progress(job: SlurmJob) -> int:
     """When a job last saved its work, in the files that match the patterns of its `params.progress`."""
     times = [0]
     for pattern in job.params.get("progress") or ():
-        with suppress(OSError):  # a folder vanished while another job was at work in it
+        with suppress(OSError):  # a folder vanished while another job was writing to it
             times += [file.stat().st_mtime_ns for file in Path().glob(pattern)]
     return max(times)
 
@@ -262,7 +264,7 @@ def _last_state(info: SubmittedJobInfo, accounted: dict[str, JobState]) -> JobSt
     return JobState("COMPLETED" if all(Path(path).exists() for path in info.job.output) else "FAILED")
 
 
-def _lacked(state: str, logs: list[Path]) -> str | None:
+def _exhausted_resource(state: str, logs: list[Path]) -> str | None:
     if state == "TIMEOUT":
         return "runtime"
     said = "".join(log.read_text(errors="replace") for log in logs if log.exists())

@@ -1,4 +1,4 @@
-"""What is done, failed and waiting, read from the records. It may be asked while a run is at work."""
+"""What is done, failed and waiting, read from the records. It may be asked during a run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -13,7 +13,7 @@ from brainprep.engines.imported.request import ImportOptions
 from brainprep.engines.imported.stages import RECIPE
 from brainprep.engines.imported.tools import CAT12, Tool, cat12_files, source_key
 from brainprep.engines.reference.results import fastsurfer
-from brainprep.engines.reference.results.run import UnsoundRunError
+from brainprep.engines.reference.results.run import InvalidRunError
 from brainprep.engines.registry import IMPORTED
 from brainprep.steps.plan import Setup
 from brainprep.steps.records import stored_record
@@ -107,7 +107,7 @@ class ToolRuns:
             made.result = read_tables(self.tool, run.path, previous)
         except (ScanError, OSError) as error:
             reason = error.message if isinstance(error, ScanError) else f"It cannot be read: {error}."
-            if previous and record is success and not isinstance(error, UnsoundRunError):
+            if previous and record is success and not isinstance(error, InvalidRunError):
                 message = f"{reason} The results that were imported earlier stay."
                 self.request.report(Problem("warning", run.scan_id, message))
                 return None

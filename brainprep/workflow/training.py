@@ -66,7 +66,7 @@ def _with_spare_cores(experiments: list[Experiment], cores: int) -> list[Experim
 
 
 def _plan(layout: Layout, experiments: list[Experiment]) -> TrainingPlan:
-    """Whatever can be refused now is, before a job waits in a queue."""
+    """Check all that can be checked before a job waits in a queue."""
     steps, stale, finished = model_steps(experiments, layout.root), list[str](), set[str]()
     changing: set[str] = set()  # the models whose weights are still to come
     for experiment in experiments:
@@ -144,7 +144,7 @@ def _logs(plan: TrainingPlan) -> list[Path]:
 
 @contextmanager
 def _showing_logs(plan: TrainingPlan, every_seconds: float) -> Iterator[None]:
-    """Repeat what the jobs write, under each job's name. The logs of those that say nothing are removed."""
+    """Repeat what the jobs write, under each job's name. The logs of those that write nothing are removed."""
     shown: dict[Path, int] = defaultdict(int)
     ended = threading.Event()
 

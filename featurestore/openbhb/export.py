@@ -56,7 +56,7 @@ def export(
     keep_columns: Collection[str] = (),
     progress: Progress = iter,
 ) -> list[str]:
-    """Write the selected scans to a new folder, which appears whole or not at all. Returns remarks.
+    """Write the selected scans to a new folder, atomically. Returns remarks.
 
     Columns that can identify a person are left out, other than `keep_columns`.
     """

@@ -220,7 +220,7 @@ def _mapped(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError):
-        raise UsageError(f"{path} is not a whole .npy file.", "Download it again, or delete it.") from None
+        raise UsageError(f"{path} is not a complete .npy file.", "Download it again, or delete it.") from None
 
 
 def _json(path: Path) -> dict[str, Any]:

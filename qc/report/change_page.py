@@ -136,7 +136,7 @@ def _plot(title: str, series: list[tuple[np.ndarray, pd.Series]], *, timed: bool
 
 
 def _picture(first: np.ndarray, last: np.ndarray) -> str:
-    """Three rows: the first visit; the last less the first; and the change of volume. A WebP data URL."""
+    """Three rows: the first visit; the last minus the first; and the change of volume. A WebP data URL."""
     (before, first_ratio), (after, last_ratio) = first.astype(np.float32), last.astype(np.float32)
     grey = np.nan_to_num(before / 1.15).clip(0, 1)[..., None].repeat(3, -1)
     changes = ((after - before) / FULL_DIFFERENCE, (last_ratio / first_ratio - 1) / FULL_CHANGE)

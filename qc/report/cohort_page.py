@@ -27,7 +27,7 @@ def cohort_content(store: Store, findings: Findings) -> dict[str, Any]:
     scans["sheet"] = [sheets[findings.pictures.get(scan_id, ())] for scan_id in scans.index]
     data = {
         "scans": _columns(scans, findings),
-        "metrics": [_metric(name, findings) for name in findings.metrics if _is_telling(name, findings)],
+        "metrics": [_metric(name, findings) for name in findings.metrics if _is_informative(name, findings)],
         "captions": CAPTIONS,
         "sheets": [[picture._asdict() for picture in layers] for layers in sheets],
         "embedding": embedding and [_numbers(embedding.points[axis].reindex(scans.index)) for axis in (0, 1)],
@@ -86,7 +86,7 @@ def _streams(decisions: pd.DataFrame, scan_ids: pd.Index) -> list[str]:
     return [" ".join(found[scan_id]) for scan_id in scan_ids]
 
 
-def _is_telling(name: str, findings: Findings) -> bool:
+def _is_informative(name: str, findings: Findings) -> bool:
     """A flag that no scan raises needs no plot."""
     return not findings.about[name].is_flag or bool(findings.metrics[name].any())
 

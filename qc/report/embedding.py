@@ -9,7 +9,7 @@ from featurestore import Store
 
 PREFERRED_FEATURES = ("vbm_roi", "desikan_roi", "dkt_roi", "regions", "structures")
 MIN_SCANS = 3
-CLIP_SD = 5  # So that one wild region cannot put a scan far off the map.
+CLIP_SD = 5  # So that one outlying region cannot put a scan far off the map.
 
 
 class Embedding(NamedTuple):

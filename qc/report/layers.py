@@ -52,7 +52,7 @@ CAPTIONS = {
             *("lateral_ventricle", "wm_hypointensities"),
         ),
     ),
-    "atlas": _caption("Regions", "The Neuromorphometrics atlas, carried to this head."),
+    "atlas": _caption("Regions", "The Neuromorphometrics atlas, warped to this head."),
     "registration": _caption(
         "Registration", "The quasi-raw image.", {"template's brain": CYAN, "template's white matter": ORANGE}
     ),

@@ -12,7 +12,7 @@ _TITLE_END = " · brainprep</title>".encode()
 
 
 def copy_model_pages(reports: Path, untrained: Collection[str] = ()) -> list[str]:
-    """Bring the copies in step with the `models` folder beside `reports`, and return the models' names."""
+    """Update the copies to match the `models` folder beside `reports`, and return the models' names."""
     models, copies = reports.parent / _MODELS, reports / _MODELS
     # First, so that a model that finishes meanwhile is either copied below or finds its copy to replace.
     for name in untrained:

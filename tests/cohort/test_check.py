@@ -82,7 +82,7 @@ def test_the_forecast_counts_only_what_will_run(head, save, tree, check, monkeyp
     save("coarse.nii")
     tree("empty.nii")
     output = check("--streams", "vbm").output
-    assert "3 core-hours, 1.2 GB in 28 files, and 2.5 GB of memory a job" in output
+    assert "3 core-hours, 1.2 GB in 28 files, and 2.5 GB per job" in output
     assert "note: sub-coarse\n    It skips vbm: its voxels are over 2 mm." in output
     assert "1 core-hours, 1.0 GB in 20 files" in check("--streams", "quasiraw").output
     assert "for vbm with the reference engine" in check("--streams", "vbm", "--engine", "reference").output

@@ -223,7 +223,7 @@ def test_real_anatomy_is_seen_rated_edited_and_redone(real_run, tab):
         assert store.decisions.query("rating_outdated")["stream"].tolist() == ["surface"]
         tab.driver.refresh()
         tab.expect("#review-badges", "out of date")
-        tab.expect("#edit-message", "in force")
+        tab.expect("#edit-message", "applied")
         tab.press("g")
         wait_until_saved(tab)
     assert not run(real_run).decisions["rating_outdated"].any()

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from brainprep.engines.reference.batch import unknown_fields
-from brainprep.engines.reference.results.run import UnsoundRunError
+from brainprep.engines.reference.results.run import InvalidRunError
 from featurestore.errors import BrainprepError, ScanError, SetupError
 from featurestore.grids import VBM_GRID
 from tests.reference.stand_ins.cat12 import output_grid
@@ -22,7 +22,7 @@ def small_head(phantom, tmp_path_factory):
     [
         ("CAT12 runs out of memory", BrainprepError, "on this machine: Out of memory"),
         ("CAT12 stops after its report", SetupError, "did not write mwp1T1.nii"),
-        ("CAT12's Shooting fails", UnsoundRunError, "regError"),
+        ("CAT12's Shooting fails", InvalidRunError, "regError"),
         pytest.param("CAT12 keeps its own voxels", SetupError, "not on a 1.5 mm", marks=pytest.mark.full),
         pytest.param("CAT12 lacks a field", SetupError, "fields bb", marks=pytest.mark.full),
         pytest.param("CAT12 has other defaults", SetupError, "regstr", marks=pytest.mark.full),

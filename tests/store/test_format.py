@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from featurestore import FEATURES, Store, Writer, files
-from featurestore.manifest import DamagedStoreError, sealed
+from featurestore.manifest import DamagedStoreError, with_digest
 from featurestore.schema import VBM_ROI_272
 from featurestore.verify import verify
 from tests.store.cohorts import GRID, RECIPE, SMALL, contents, values_of, write
@@ -81,7 +81,7 @@ def test_verify_checks_the_schema_too(path, brainprep):
     pd.read_parquet(table)[1:].to_parquet(table)
     manifest = json.loads((path / "manifest.json").read_text())
     manifest["files"]["tables/pair.parquet"] = files.sha256(table)
-    (path / "manifest.json").write_text(sealed(manifest))
+    (path / "manifest.json").write_text(with_digest(manifest))
     status, said = brainprep("verify", path)
     assert status == 1
     assert "list different scans" in said

@@ -29,7 +29,7 @@ def load(tmp_path, brainprep):
 def test_regions_people_and_quality_go_to_their_own_tables(load, tmp_path, text):
     status, said = load(text)
     assert status == 0
-    assert "(score): taken as facts about people" in said
+    assert "(score): taken as participant columns" in said
     store = Store(tmp_path / "out")
     assert store.scans.loc["sub-007", ["age", "sex", "site", "score", "tiv"]].tolist() == [
         30.5,

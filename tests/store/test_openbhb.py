@@ -192,7 +192,10 @@ def test_verify_follows_links_and_a_moved_download_can_be_linked_again(download,
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda root: next(root.rglob("*.npy")).write_bytes(b"version https://git-lfs"), "not a whole .npy"),
+        (
+            lambda root: next(root.rglob("*.npy")).write_bytes(b"version https://git-lfs"),
+            "not a complete .npy",
+        ),
         (lambda root: np.save(next(root.rglob("*.npy")), np.zeros((113, 137, 113), "u1")), "(113, 137, 113)"),
         (lambda root: (root / "participants.tsv").unlink(), "has no participants.tsv"),
         (lambda root: next(root.rglob("*.csv")).write_text("participant_id,a\n200,1\n"), "476 values"),

@@ -16,7 +16,7 @@ from featurestore.tiv import REFERENCE_TIV_ML
 FEWEST_CONTROLS = 40  # for a region to get a model
 FEWEST_IN_SITE = 10
 _FEWEST_FITTED = 30, 7  # of those two, in a fit that leaves a fifth of the people out
-_LOG_SKEW = 0.5  # a positive measure whose residuals lean more than this is modelled as its logarithm
+_LOG_SKEW = 0.5  # a positive measure whose residuals are more skewed than this is modelled as its logarithm
 _REGIONS_AT_ONCE = 128
 
 
@@ -90,7 +90,7 @@ class NormativeModel:
         is_fitted = (~np.isnan(raw)).sum(axis=0) >= _FEWEST_FITTED[0]
         is_fitted &= (pd.DataFrame(raw).quantile([0.25, 0.75]).diff().iloc[1] > 0).to_numpy()
         raw = np.where(is_fitted, raw, np.arange(len(raw))[:, None])  # a placeholder, whose fit is dropped
-        is_log = _leans_right(raw, designs[0])
+        is_log = _is_right_skewed(raw, designs[0])
         measured = np.where(is_log, np.log(np.where(raw > 0, raw, np.nan)), raw)
         low, centre, high = np.nanquantile(measured, [0.25, 0.5, 0.75], axis=0)
         scale = np.where(is_fitted, (high - low) / 1.349, np.nan)  # the SD, if it is normal
@@ -201,8 +201,8 @@ def _usable(values: np.ndarray, people: pd.DataFrame, needs_tiv: np.ndarray) -> 
     return np.where(np.isfinite(values) & ~np.outer(lacks_tiv, needs_tiv), values, np.nan)
 
 
-def _leans_right(values: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """For each region, whether it is positive and its logarithm has much more even residuals."""
+def _is_right_skewed(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """For each region, whether it is positive and its logarithm has much less skewed residuals."""
     is_positive = np.nanmin(values, axis=0) > 0
     filled = np.where(np.isnan(values), np.nanmedian(values, axis=0), values)
     both = np.hstack([filled, np.log(filled, out=filled.copy(), where=is_positive)])

@@ -52,7 +52,7 @@ def write_page(result: "NormsResult", folder: Path) -> None:
 
 
 def _shown(result: "NormsResult") -> list[str]:
-    """Those asked for, or else those in which the scans that are not controls lie furthest out."""
+    """Those asked for, or else those in which the scans that are not controls deviate most."""
     z = result.z.dropna(axis="columns", how="all")
     if result.settings.plot:
         return [name for name in matching(result.z.columns.tolist(), result.settings.plot) if name in z]
@@ -81,7 +81,7 @@ def _calibration(z: pd.DataFrame, scored: pd.DataFrame) -> Any:
 
 
 def _curves(result: "NormsResult", scored: pd.DataFrame, region: str) -> Figure:
-    """Each person stands at their own centile, which takes out sex, site and head size."""
+    """Each person is drawn at their own centile, which takes out sex, site and head size."""
     model, figure = result.model.of_region(region), Figure((4.6, 3.4), layout="constrained")
     axes, span = figure.subplots(), model.covariates.ages
     youngest, oldest = span or (0, 1)
@@ -113,7 +113,7 @@ def _curves(result: "NormsResult", scored: pd.DataFrame, region: str) -> Figure:
 
 
 def _outlying(z: pd.Series) -> list[Any]:
-    """How many regions have a z-score, how many lie out, and the position and z of the furthest."""
+    """How many regions have a z-score, how many are outliers, and the position and z of the furthest."""
     values = z.to_numpy()
     out = np.flatnonzero(np.abs(values) > OUTLYING_Z)
     furthest = out[np.argsort(-np.abs(values[out]))[:REGIONS_LISTED]]

@@ -11,7 +11,7 @@ from scipy import sparse
 STUDENT_DF = 7.0  # of the working likelihood, so that a failed segmentation does not pull the curves
 ITERATIONS = 8
 MOST_SHAPE_ITERATIONS = 40
-_ENOUGH = 0.01  # the gain in log posterior that a further step would promise
+_ENOUGH = 0.01  # the expected gain in log posterior of a further step
 _SHAPE_PRECISION = np.array([1.0, 1.0, 4.0, 4.0])  # of weak priors round the normal distribution
 _LONGEST_STEP = 0.5
 
@@ -74,12 +74,12 @@ def from_z(z: np.ndarray | float, shape: np.ndarray) -> np.ndarray:
 
 
 def fit_shape(residuals: np.ndarray) -> np.ndarray:
-    """The `shape` of most posterior probability, by the outer product of gradients (BHHH).
+    """The maximum a posteriori `shape`, by the outer product of gradients (BHHH).
 
     A region whose step does not help stays where it is, and tries a shorter one.
     """
     known, shape = ~np.isnan(residuals), np.zeros((4, residuals.shape[1]))
-    shape[1], shape[3] = np.log(0.5), np.log(0.6)  # with heavy tails at first, no outlier rules the steps
+    shape[1], shape[3] = np.log(0.5), np.log(0.6)  # with heavy tails at first, no outlier dominates the steps
     residuals, lengths = np.where(known, residuals, 0), np.ones(residuals.shape[1])
     best, step, promise = _shape_step(residuals, known, shape)
     for _ in range(MOST_SHAPE_ITERATIONS):
@@ -95,7 +95,7 @@ def fit_shape(residuals: np.ndarray) -> np.ndarray:
 
 
 def _shape_step(residuals: np.ndarray, known: np.ndarray, shape: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each region's log posterior, its step, and the gain that the step promises."""
+    """Each region's log posterior, its step, and the step's expected gain."""
     centre, log_scale, skew, log_tail = shape
     x, tail = (residuals - centre) / np.exp(log_scale), np.exp(log_tail)
     root, stretched = np.sqrt(1 + x**2), tail * np.arcsinh(x)

@@ -72,7 +72,7 @@ def notes(series: pd.DataFrame, scans: pd.DataFrame, design: Design, feature: Fe
     people = series.groupby("participant_id")
     years = people["years"].max()
     found = [
-        f"The slopes rest on {len(series):,} visits, over {years.min():.2g} to {years.max():.2g} years "
+        f"The slopes come from {len(series):,} visits, over {years.min():.2g} to {years.max():.2g} years "
         f"(median {years.median():.2g})."
     ]
     if not feature.name.endswith(LONG):

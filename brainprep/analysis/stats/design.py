@@ -161,7 +161,7 @@ def _blocks(
     if share > CONFOUNDED_SHARE:
         raise UsageError(
             f"{name} is confounded with site, which explains {share:.0%} of its variance.",
-            "Its effect cannot be told from the scanners'. Use --query to keep sites within which it varies.",
+            "Its effect cannot be separated from the site's. Use --query to keep sites where it varies.",
         )
     notes = [f"Permutations stay within each of {sites.nunique()} sites."]
     if (sites == NO_SITE).any():

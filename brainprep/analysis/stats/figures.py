@@ -41,7 +41,7 @@ def design_matrix(design: Design) -> Figure:
 
 
 def effect(values: pd.Series, unit: str, design: Design, scans: pd.DataFrame) -> Figure:
-    """The outcome less the fitted nuisance, against the tested variable."""
+    """The outcome minus the fitted nuisance, against the tested variable."""
     known = values.notna().to_numpy()
     outcome, matrix = values.to_numpy(float)[known], design.matrix[known]
     fitted = matrix * np.linalg.lstsq(matrix.to_numpy(), outcome)[0]
@@ -55,7 +55,7 @@ def effect(values: pd.Series, unit: str, design: Design, scans: pd.DataFrame) ->
         model = LinearModel(design.effect[known], design.nuisance[known])
         combined = model.effect[:, 0] if design.is_t_test else model.effect @ (model.effect.T @ outcome)
         _dots(axes, combined, outcome.mean() + model.unexplained(outcome))
-        axes.set(xlabel=f"{' x '.join(design.variables)}, less the other terms", xticks=[])
+        axes.set(xlabel=f"{' x '.join(design.variables)}, adjusted for the other terms", xticks=[])
     elif (
         pd.api.types.is_numeric_dtype(across := scans[design.variables[0]][known])
         and across.nunique() > MOST_GROUPS

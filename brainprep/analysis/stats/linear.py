@@ -26,11 +26,11 @@ class LinearModel:
         )
 
     def unexplained(self, outcomes: np.ndarray) -> np.ndarray:
-        """What the nuisance leaves."""
+        """The residuals of the nuisance model."""
         return np.asarray(outcomes - self.nuisance @ (self.nuisance.T @ outcomes))
 
     def residuals(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What the nuisance leaves of each column, scaled to a norm of 1, and that norm; 0 if nothing."""
+        """Each column's nuisance residuals, scaled to a norm of 1, and that norm; 0 if nothing."""
         left = self.unexplained(outcomes)
         norms = np.sqrt(np.einsum("ij,ij->j", left, left))
         norms[norms <= _NOTHING_LEFT * np.sqrt(len(left)) * np.abs(outcomes[0])] = 0

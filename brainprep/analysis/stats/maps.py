@@ -28,7 +28,7 @@ from featurestore.resources import nifti
 from featurestore.schema import LONG
 
 SIGMAS_IN_FWHM = np.sqrt(8 * np.log(2))
-GM_THRESHOLD = 0.2  # of the template's grey matter: below it, variance is too small for a sound t
+GM_THRESHOLD = 0.2  # of the template's grey matter: below it, variance is too small for a valid t
 HEMISPHERE_MM2 = 82_000.0  # an adult's white surface, which sets the length of a template's edges
 _NOT_GREY = ("WM", "CSF", "LatVen", "thVen", "Vessel")  # how those regions' names end
 _NEAREST_MM = 5.0

@@ -62,7 +62,7 @@ def write_page(result: "StatsResult", store: Store, folder: Path) -> None:
 def verdict(result: "StatsResult") -> str:
     """The result in a sentence."""
     inference = result.inference
-    name, p = _decisive_p(inference)
+    name, p = _reported_p(inference)
     things = (
         {"voxel": "voxels", "vertex": "vertices"}[inference.space.place] if inference.space else "measures"
     )
@@ -70,8 +70,8 @@ def verdict(result: "StatsResult") -> str:
     return f"In {people:,} people, {(p < ALPHA).sum():,} of {len(p):,} {things} have {name} < {ALPHA}."
 
 
-def _decisive_p(inference: Inference) -> tuple[str, np.ndarray]:
-    """The correction that the page goes by. It is fixed beforehand, not the one that finds most."""
+def _reported_p(inference: Inference) -> tuple[str, np.ndarray]:
+    """The correction that the page reports. It is fixed beforehand, not the one that finds most."""
     found = {name: values for name, (values, _) in inference.maps.items()} or dict(inference.fits.items())
     if not inference.permutations:
         return "an FDR-corrected p", np.asarray(found["p_fdr"])
@@ -82,7 +82,7 @@ def _decisive_p(inference: Inference) -> tuple[str, np.ndarray]:
 
 def _brain(page: Page, result: "StatsResult") -> dict[str, str]:
     inference, label = result.inference, "t" if result.design.is_t_test else "F"
-    name, p = _decisive_p(inference)
+    name, p = _reported_p(inference)
     values, title = inference.maps[label][0], f"{label} with no threshold: nothing has {name} < {ALPHA}"
     if (p < ALPHA).any():
         values, title = np.where(p < ALPHA, values, np.nan), f"{label} where there is {name} < {ALPHA}"

@@ -69,7 +69,7 @@ def find_runs(
             fix = "Give a folder that holds only one of them, or put a session in their names (_ses-2)."
             raise UsageError(
                 f"Two runs of {tool} are both {other.scan_id}: {first.path} and {other.path}.",
-                offered(other) if other.doubt else fix,
+                offered(other) if other.ambiguity else fix,
             )
         runs[tool] = sorted(request.key.name(identities, request.options, report))
     if folders:
@@ -120,7 +120,7 @@ def _walk(folder: Path, seen: set[tuple[int, int] | None], report: Report) -> It
         return
     for entry in entries:
         if entry.is_symlink() and not (Path(entry).exists() or _TEMPLATE.fullmatch(entry.name)):
-            report(Problem("warning", entry.path, "This link leads nowhere."))
+            report(Problem("warning", entry.path, "This link is broken."))
     yield from _cat12_places(folder, [entry.name for entry in entries], report)
     for name in below:
         yield from _walk(folder / name, seen, report)

@@ -21,7 +21,7 @@ from featurestore.progress import Progress
 MAX_BRAIN_TO_TIV = 0.9  # from here on, FreeSurfer's fit to the atlas has usually failed
 BELOW_BRAIN = "Its TIV is smaller than its brain, so it is missing."
 
-# Columns that the store fills in itself, so a user's own of that name must step aside.
+# Columns that the store fills in itself, so a user's column of that name is renamed.
 _RESERVED = re.compile(
     r"(status|qc_pass)(_(quasiraw|vbm|surface))?|reason|in_input|imported_from|tiv_(method|reason)"
 )

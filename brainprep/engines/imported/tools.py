@@ -93,6 +93,6 @@ TOOLS = {tool.stream: tool for tool in (CAT12, FREESURFER, FREESURFER_LONG)}
 def source_key(run: Path) -> str:
     """What the store keeps of a run's path, whose folders may be named after people.
 
-    Where only the store is at hand, this key stands in for the path.
+    Where there is only the store, this key stands in for the path.
     """
     return hashlib.sha256(str(run).encode()).hexdigest()[:16] if run.is_absolute() else str(run)

@@ -1,4 +1,4 @@
-"""A folder as one file, to spare a cluster's quota of inodes."""
+"""A folder as one file, to save on a cluster's quota of inodes."""
 
 import tarfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The batch file that CAT12 runs, and the words that start its standalone version."""
+"""The batch file that CAT12 runs, and the command that starts its standalone version."""
 
 import re
 

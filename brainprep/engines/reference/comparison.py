@@ -1,7 +1,7 @@
-"""Hold one scan's reference results against the native engine's, and against each other.
+"""Compare one scan's reference results with the native engine's, and with each other.
 
 The engines share no algorithm, so they agree only where both are right. The limits lie well outside their
-honest differences, and are there to catch a wrong side, place, unit or coding.
+expected differences, and are there to catch a wrong side, place, unit or coding.
 """
 
 from collections.abc import Callable, Iterator
@@ -92,7 +92,7 @@ def _surface(found: Outputs, native: Outputs) -> Iterator[Check]:
     yield Check("Desikan areas, r", _correlation(table[_AREA], native_table[_AREA]), least=0.9)
     yield Check("Desikan thickness, mm apart", np.nanmean(abs(table - native_table)[_THICKNESS]), most=0.5)
 
-    # The engines' xhemi meshes differ, so FreeSurfer's is held against its own table.
+    # The engines' xhemi meshes differ, so FreeSurfer's is compared with its own table.
     halves = np.load(found.path("xhemi")).reshape(2, 4, -1)
     left_labels, right_labels = halves[:, 0]
     same = np.mean((left_labels == right_labels)[left_labels > 0])

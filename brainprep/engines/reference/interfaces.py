@@ -80,7 +80,7 @@ class ApplyRegInputs(CommandLineInputSpec):
 
 
 class ApplyReg(CommandLine):
-    """Carry values or labels from the first of two registered spheres to the second."""
+    """Resample values or labels from the first of two registered spheres to the second."""
 
     _cmd = "mris_apply_reg"
     input_spec = ApplyRegInputs

@@ -25,7 +25,7 @@ from featurestore.resources import nifti
 
 fsl.FSLCommand.set_default_output_type("NIFTI")
 
-BRAIN_ML = (150.0, 3500.0)  # outside this, a mask is no brain; QC judges what lies between
+BRAIN_ML = (150.0, 3500.0)  # outside this, a mask cannot be a brain; QC checks the rest
 LEAST_AGREEMENT = 0.9  # two interpolations of one image correlate above this
 
 

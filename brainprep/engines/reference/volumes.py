@@ -31,7 +31,7 @@ def load(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_stripped(scan: ScanImage) -> bool:
-    """Whether the scan holds a brain and nothing else, which a second stripping would shave."""
+    """Whether the scan holds a brain and nothing else, which a second skull strip would erode."""
     filled = np.count_nonzero(scan.data)
     filled_ml = filled * Grid(scan.data.shape, scan.affine).voxel_ml
     return bool(filled_ml < LARGEST_BRAIN_ML and filled < (1 - LEAST_EMPTY_SHARE) * scan.data.size)

@@ -20,7 +20,7 @@ os.environ["NIPYPE_NO_ET"] = "1"  # or nipype asks a server for its latest versi
 
 INSIDE = "/job"
 LOGGED_LINES = 200
-LAST_WORDS_LINES = 40  # a complaint before these did not stop the tool
+LAST_WORDS_LINES = 40  # a warning before these did not stop the tool
 
 _KILLED_STATUSES = (128 + 9, 128 + 15)  # a shell's, for SIGKILL and SIGTERM
 _NO_PROGRAM_STATUSES = (126, 127)  # for a program that cannot run, or is not there
@@ -39,7 +39,7 @@ _SETUP_FAULT = re.compile(
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one call of a tool ended. `failed` covers what nipype objects to, such as a missing output."""
+    """How one call of a tool ended. `failed` covers what nipype rejects, such as a missing output."""
 
     tool: str
     status: int
@@ -63,7 +63,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Workbench:
-    """An image at work in `scratch`. Interfaces are given paths relative to `folder`.
+    """A container image that runs tools in `scratch`. Interfaces are given paths relative to `folder`.
 
     `launcher` is what goes between the image and each command.
     """
@@ -87,7 +87,7 @@ class Workbench:
             raise outcome.error()
 
     def attempt(self, interface: Any, **inputs: Any) -> Outcome:
-        """Call a `CommandLine` class, log what it printed, and leave the judging to the caller."""
+        """Call a `CommandLine` class, log what it printed, and let the caller check the outcome."""
         binds = [Bind(self.folder, INSIDE, writable=True), *self.binds]
         prefix = self.image.prefix(self.folder.with_name("private"), binds=binds, env=self.env, cwd=INSIDE)
         with chdir(self.folder):

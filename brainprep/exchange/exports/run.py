@@ -1,4 +1,4 @@
-"""Bring the folder of an export into step with a selection of scans."""
+"""Update the folder of an export to match a selection of scans."""
 
 import hashlib
 from collections import Counter

@@ -125,7 +125,7 @@ def _region_columns(
             f"It is unclear whether {some(unclear)} of {request.source} are regions.", _WHICH_REGIONS
         )
     if facts := [name for name in others if name not in regions]:
-        message = f"{some(facts)}: taken as facts about people, not regions."
+        message = f"{some(facts)}: taken as participant columns, not regions."
         request.report(Problem("note", None, message, "If that is wrong, name the regions with --regions."))
     return regions
 

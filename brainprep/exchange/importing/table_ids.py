@@ -42,14 +42,14 @@ def identify_rows(table: pd.DataFrame, request: ImportOptions) -> tuple[pd.DataF
         if session and pd.notna(label := session.labels[line]):
             entities = identity.entities | {"ses": label}
             identity = replace(
-                identity, entities=entities, private_session=session.is_date, is_repeat=False, doubt=""
+                identity, entities=entities, private_session=session.is_date, is_repeat=False, ambiguity=""
             )
             identity.origin = f"{text} {label}"
         identities.append(identity)
         if (first := lines.setdefault(identity.origin, line)) != line:
             raise _both(first, line, identity, source)
     for first, other in clashes(identities):
-        if not other.doubt:
+        if not other.ambiguity:
             raise _both(lines[first.origin], lines[other.origin], other, source)
     scans = request.key.name(identities, request.options, request.report)
     keys = [(scan.participant_id, scan.session) for scan in scans]

@@ -13,7 +13,7 @@ FEWEST_PEOPLE = 10
 
 
 def age_bias(age: np.ndarray, predicted: np.ndarray, people: np.ndarray) -> list[float] | None:
-    """The slope and intercept of the gap against age, or None if there are too few people to tell.
+    """The slope and intercept of the gap against age, or None if there are too few people.
 
     The predictions must be of scans that the weights were not fitted on: fitted scans show less bias.
     """

@@ -1,7 +1,7 @@
 """Accuracy and calibration, with intervals from resampling people.
 
 An interval scores a thousand resamples, and scikit-learn's metrics take over ten times as long for each
-(`benchmarks.learn_speed scores`). The tests hold these to their values.
+(`benchmarks.learn_speed scores`). The tests check these against it.
 """
 
 from collections.abc import Callable

@@ -29,7 +29,7 @@ def cache_folder(otherwise: Path) -> Path:
 class ScanCache:
     """A `Reader` that keeps what `read` gives in `file`, on the disk of `folder`, while there is room.
 
-    The file holds a byte for each scan, which says that its row is whole, and then the rows. All state is
+    The file holds a byte for each scan, which says that its row is complete, and then the rows. All state is
     in the file, so threads and processes can share it.
     """
 

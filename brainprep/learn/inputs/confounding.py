@@ -1,4 +1,4 @@
-"""Whether a scan's site tells its label."""
+"""Whether a scan's site predicts its label."""
 
 import numpy as np
 import pandas as pd

@@ -73,7 +73,7 @@ def fit_site_effects(
 def _covariate_design(covariates: pd.DataFrame, member: np.ndarray) -> np.ndarray:
     """Independent, centred columns that span the covariates and their squares.
 
-    Brains change with age along a curve. Where sites differ in age, a straight line leaves the bend to
+    Brains change with age along a curve. Where sites differ in age, a straight line leaves the curve to
     the site terms, and it is removed with them (Pomponio et al., 2020).
     """
     if covariates.columns.empty:
@@ -112,7 +112,7 @@ def _posterior(mean: np.ndarray, squares: np.ndarray, count: int) -> tuple[np.nd
         weight = count * prior_variance
         return np.asarray((weight * mean + variance * prior_mean) / (weight + variance))
 
-    if count < 3:  # too few scans to tell a spread
+    if count < 3:  # too few scans to estimate a variance
         return shrunk(np.ones_like(mean)), np.ones_like(mean)
     variance = np.where(squares > 0, squares / (count - 1), 1)
     shape = 2 + variance.mean() ** 2 / max(variance.var(ddof=1), 1e-12)

@@ -115,7 +115,7 @@ def _varying_columns(data: Data, sd: np.ndarray) -> np.ndarray:
 
 
 def _equal_weights(data: Data, columns: np.ndarray) -> np.ndarray:
-    """Divisors that give each feature the same total variance, or voxels would drown a table beside them."""
+    """Divisors that give each feature the same total variance, or voxels would outweigh a table."""
     part = np.searchsorted([part.columns.stop for part in data.parts], columns, side="right")
     widths = np.bincount(part)[part]
     return np.asarray(np.sqrt(widths / widths.min()), np.float32)

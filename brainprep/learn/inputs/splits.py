@@ -46,7 +46,7 @@ def bands(values: np.ndarray, count: int = 5) -> np.ndarray:
 def stratify(strata: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
     """Iterative stratification (Sechidis et al., 2011) of rows that have one label in each column.
 
-    The rarest label is dealt out first. A row goes to the part that most lacks its labels, among the parts
+    The rarest label is assigned first. A row goes to the part that most lacks its labels, among the parts
     that are not yet full, so the sizes are right to within one row.
     """
     rng = np.random.default_rng(seed)
@@ -158,10 +158,10 @@ def _hold_out_sites(roles: np.ndarray, population: Population, split: Split, fol
     if held:
         roles[(roles == "train") & np.isin(population.sites, held)] = "external"
         # A person who travelled between sites must not train, nor may a scan that could be from a held site.
-        doubtful = np.isin(population.groups, population.groups[roles == "external"]) | (
+        ambiguous = np.isin(population.groups, population.groups[roles == "external"]) | (
             population.sites == ""
         )
-        roles[(roles == "train") & doubtful] = "unused"
+        roles[(roles == "train") & ambiguous] = "unused"
 
 
 def _balanced_groups(sizes: np.ndarray, count: int) -> np.ndarray:
@@ -179,7 +179,7 @@ def _hold_out_people(
     if not len(rows) or split.scheme == "leave-site-out":
         return
     if split.scheme == "kfold":
-        # Those whom only the other folds' encoders saw can be tested here alone. The unseen are dealt out.
+        # Those whom only the other folds' encoders saw can be tested here alone. The unseen are divided.
         roles[rows[~seen[fold, rows] & ~unseen[rows]]] = "internal"
         if len(rows := rows[unseen[rows]]):
             roles[rows[population.folds(rows, split.folds, split.seed) == fold]] = "internal"

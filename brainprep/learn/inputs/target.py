@@ -67,7 +67,7 @@ class Target:
     def decode(self, values: np.ndarray) -> np.ndarray:
         return np.array(self.classes)[values.astype(int)] if self.classes else values
 
-    def ignoring_the_image(self, training: np.ndarray, count: int) -> np.ndarray:
+    def mean_baseline(self, training: np.ndarray, count: int) -> np.ndarray:
         """The training mean, or the share of each class, for `count` scans."""
         if not self.classes:
             return np.tile([training.mean(), 0], (count, 1))
@@ -75,13 +75,13 @@ class Target:
             np.bincount(training.astype(int), minlength=len(self.classes)) / len(training), (count, 1)
         )
 
-    def knowing_the_site(
+    def site_baseline(
         self, training: np.ndarray, training_sites: np.ndarray, sites: np.ndarray
     ) -> np.ndarray:
         """The same from the training scans of each scan's own site, where there are any."""
-        prediction = self.ignoring_the_image(training, len(sites))
+        prediction = self.mean_baseline(training, len(sites))
         for site in set(sites) & set(training_sites) - {""}:
-            prediction[sites == site] = self.ignoring_the_image(training[training_sites == site], 1)
+            prediction[sites == site] = self.mean_baseline(training[training_sites == site], 1)
         return prediction
 
     def mix(self, predictions: list[np.ndarray]) -> np.ndarray:

@@ -18,7 +18,7 @@ _WAIT = timedelta(hours=24)  # the others wait while the first process probes an
 
 
 def require_gpus(count: int) -> None:
-    """Days of training must not go to the CPU unnoticed."""
+    """Refuse to fall back on the CPU without notice."""
     if (found := torch.cuda.device_count()) < count:
         raise UsageError(
             f"The experiment asks for {count} GPU(s), and PyTorch {torch.__version__} finds {found}.",

@@ -1,4 +1,4 @@
-"""Quicker routes to the same numbers for 3D networks."""
+"""Faster layers for 3D networks, with the same results."""
 
 import math
 from collections.abc import Callable
@@ -88,7 +88,7 @@ class NormPool(Norm):
     """Batch normalisation, then max pooling, of a convolution's output that nothing else reads.
 
     Normalising keeps or reverses the order within a channel, so training can pool first. The gradient
-    then takes the input's place in memory, and the largest tensor of the network exists once, not thrice.
+    then takes the input's place in memory, and the largest tensor of the network exists once, not 3 times.
     """
 
     def __init__(self, channels: int, kernel: int, stride: int, padding: int = 0) -> None:

@@ -201,7 +201,7 @@ class Trainer:
 def measure_statistics(module: nn.Module, batches: Iterable[tuple[Tensor, ...]]) -> None:
     """Measure batch normalisation's statistics anew (Wu and Johnson, 2021). `module` is in training mode.
 
-    Running means trail the weights. Brains differ little beside what they share, so that lag alone can
+    Running means lag behind the weights. Brains differ little relative to their mean, so that lag alone can
     put predictions decades off.
     """
     momenta = {layer: layer.momentum for layer in module.modules() if isinstance(layer, _BatchNorm)}
@@ -232,7 +232,7 @@ def learning_rate(settings: Training, epoch: float) -> float:
 
 
 def _optimiser(objective: nn.Module, settings: Training) -> torch.optim.Optimizer:
-    """Weight decay spares biases, normalisation and dropout rates."""
+    """Weight decay does not apply to biases, normalisation and dropout rates."""
     parameters = [p for p in objective.parameters() if p.requires_grad]
     groups = [
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": settings.weight_decay},

@@ -19,7 +19,7 @@ _INPUT, _OUTPUT, _GRADIENT = range(3)  # B', A' and A
 _G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _G3 = torch.kron(torch.kron(_G, _G), _G)
 _2, _4, _5, _8 = np.float32(2), np.float32(4), np.float32(5), np.float32(8)
-_index = numba.uint64  # spares numba's test for negative indices, which would stop vectorisation
+_index = numba.uint64  # avoids numba's test for negative indices, which would stop vectorisation
 
 
 @numba.njit(inline="always")

@@ -1,1 +1,1 @@
-"""Objectives that teach an encoder without the downstream labels. They all run on `networks.loop`."""
+"""Objectives that train an encoder without the downstream labels. They all run on `networks.loop`."""

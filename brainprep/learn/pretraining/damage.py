@@ -1,4 +1,4 @@
-"""The four kinds of damage that Models Genesis (Zhou et al., 2021) learns to undo."""
+"""The four corruptions that Models Genesis (Zhou et al., 2021) learns to undo."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ _CURVE_POINTS = 256
 
 @torch.no_grad()
 def damaged(volumes: Tensor) -> Tensor:
-    """Of (scans, 1, x, y, z). Each scan is damaged on a scale of 0 to 1, and returned in its own range."""
+    """Of (scans, 1, x, y, z). Each scan is corrupted on a scale of 0 to 1, and returned in its own range."""
     results = []
     for volume in volumes[:, 0]:
         low, high = volume.aminmax()

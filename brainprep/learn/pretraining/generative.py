@@ -60,7 +60,7 @@ class Vae(Pretext):
 
 
 class Genesis(Pretext):
-    """Models Genesis (Zhou et al., 2021): a U-Net undoes damage to a volume, by mean squared error."""
+    """Models Genesis (Zhou et al., 2021): a U-Net restores a corrupted volume, by mean squared error."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -9,7 +9,7 @@ from brainprep.learn.pretraining import losses
 from brainprep.learn.pretraining.base import Context, Pretext, Step, projection_head
 
 
-class _Taught(Pretext):
+class _WithTeacher(Pretext):
     """Only a pass with gradients is a step: the loop also runs passes that measure statistics."""
 
     def __init__(self, context: Context) -> None:
@@ -26,7 +26,7 @@ class _Taught(Pretext):
         return self.points(self.teacher(views), count)
 
 
-class Byol(_Taught):
+class Byol(_WithTeacher):
     """Grill et al. (2020): predict the teacher's vector of the other view."""
 
     def __init__(self, context: Context) -> None:
@@ -40,7 +40,7 @@ class Byol(_Taught):
         return Step(losses.byol(points, targets), features.unflatten(0, (2, -1)), points)
 
 
-class Moco(_Taught):
+class Moco(_WithTeacher):
     """He et al. (2020), with the head of version 2.
 
     The negatives are the queue and the batch's other keys. Those share the positive's normalisation

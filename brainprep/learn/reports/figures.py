@@ -72,7 +72,7 @@ def gap(axes: Axes, target: Target, frame: pd.DataFrame, column: str = "gap") ->
             )
     axes.axhline(0, color=COLOURS["baseline"], linewidth=1, linestyle="--")
     axes.set(xlabel=wrapped(f"true {target.name}"), ylim=_limits(frame, ["gap", "gap_corrected"]))
-    axes.set(ylabel="predicted less true" if column == "gap" else "gap less its trend in training")
+    axes.set(ylabel="predicted minus true" if column == "gap" else "gap, corrected for age")
     axes.legend()
 
 
@@ -114,7 +114,7 @@ def calibration(axes: Axes, target: Target, frame: pd.DataFrame) -> None:
                 label=test,
             )
     _diagonal(axes)
-    axes.set(xlabel="stated confidence", ylabel="share that is right", xlim=(0, 1.02), ylim=(0, 1.02))
+    axes.set(xlabel="stated confidence", ylabel="observed accuracy", xlim=(0, 1.02), ylim=(0, 1.02))
     axes.legend()
 
 

@@ -21,7 +21,7 @@ from qc.pages import STYLE, Page
 Plot = tuple[str, Callable[[Axes], None]]
 
 
-class Evidence(NamedTuple):
+class PlotData(NamedTuple):
     target: Target
     predictions: pd.DataFrame | None
     embedding: pd.DataFrame | None
@@ -29,16 +29,16 @@ class Evidence(NamedTuple):
     explanation: Explanation | None
 
 
-def write(folder: Path, summary: dict[str, Any], evidence: Evidence | None = None, config: str = "") -> None:
-    """Write the page for the content of `metrics.json`. A skipped experiment has no evidence."""
+def write(folder: Path, summary: dict[str, Any], data: PlotData | None = None, config: str = "") -> None:
+    """Write the page for the content of `metrics.json`. A skipped experiment has nothing to plot."""
     page, content = Page(), dict[str, Any]()
-    if evidence:
+    if data:
         content["tests"] = {test: _test(page, summary, test) for test in TESTS if test in summary}
         with matplotlib.rc_context(STYLE):
-            content["plots"] = [page.figure(title, _plot(draw)) for title, draw in _plots(summary, evidence)]
-            content["embeddings"] = [page.figure(*titled) for titled in _embeddings(evidence)]
-            content["brains"] = [page.figure(*titled) for titled in _brains(evidence.explanation)]
-        others = model_tables.others(summary, evidence.explanation)
+            content["plots"] = [page.figure(title, _plot(draw)) for title, draw in _plots(summary, data)]
+            content["embeddings"] = [page.figure(*titled) for titled in _embeddings(data)]
+            content["brains"] = [page.figure(*titled) for titled in _brains(data.explanation)]
+        others = model_tables.others(summary, data.explanation)
         content["tables"] = {name: page.table(name, rows) for name, rows in others.items()}
     page.write(
         folder,
@@ -110,24 +110,24 @@ def _count_plots(target: Target, summary: dict[str, Any]) -> Iterator[Plot]:
                 yield f"{what} by the number of {counted}, with the SD over runs", draw
 
 
-def _plots(summary: dict[str, Any], evidence: Evidence) -> Iterator[Plot]:
-    target = evidence.target
-    if evidence.predictions is not None:
-        yield from _prediction_plots(target, evidence.predictions)
-    yield from _history_plots(target, evidence.histories)
+def _plots(summary: dict[str, Any], data: PlotData) -> Iterator[Plot]:
+    target = data.target
+    if data.predictions is not None:
+        yield from _prediction_plots(target, data.predictions)
+    yield from _history_plots(target, data.histories)
     yield from _count_plots(target, summary)
     if "learning_curve" in summary:
         label = wording.heading(metrics.headline(target), target.name)
         yield "Learning curve", partial(figures.learning_curve, label=label, points=summary["learning_curve"])
 
 
-def _embeddings(evidence: Evidence) -> Iterator[tuple[str, Figure]]:
-    if (frame := evidence.embedding) is None:
+def _embeddings(data: PlotData) -> Iterator[tuple[str, Figure]]:
+    if (frame := data.embedding) is None:
         return
     for tsne, what in ((False, "The first run's features"), (True, "t-SNE of the first run's features")):
         if tsne and "tsne_first" not in frame:
             return
-        for column, label in {"true": evidence.target.name, "age": "age", "site": "site"}.items():
+        for column, label in {"true": data.target.name, "age": "age", "site": "site"}.items():
             if column in frame and frame[column].nunique() > 1:
                 figure = Figure((6.4, 4), layout="constrained")
                 figures.embedding(figure, frame, column, label, tsne=tsne)

@@ -12,7 +12,7 @@ NAMES = {
     "mae": "Mean absolute error",
     "rmse": "Root mean squared error",
     "r2": "R²",
-    "mean_error": "Mean error (predicted less true)",
+    "mean_error": "Mean error (predicted minus true)",
     "bias_slope": "Slope of error against target",
     "auce": "Calibration error (AUCE)",
     "auc": "AUC",

@@ -1,4 +1,4 @@
-"""Whom and what an encoder has seen, so that they stay out of the tests of whatever is built on it."""
+"""The people and scans that an encoder has seen, so that models built on it are not tested on them."""
 
 import hashlib
 from pathlib import Path

@@ -4,7 +4,7 @@ import { setColours } from "./overlays.js";
 
 const COLOURS = { 1: "#46dc5a", 2: "#ff4646" };
 const UNDO_STEPS = 12;
-const STATES = { saved: "saved, and waits for a run", "in force": "in force" };
+const STATES = { saved: "saved, and waits for a run", applied: "applied" };
 const [kindMenu, size] = [$("edit-kind"), $("edit-size")];
 let scan = null;
 let open = null; // { kind, version, saved, undos, changed, saving }

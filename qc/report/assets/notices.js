@@ -35,11 +35,11 @@ const notices = (() => {
   function nextStep() {
     const { waiting, otherColumns } = ledger.file();
     const rerun = "run the same command again. No scan is processed again.";
-    if (server || !unsavedScans()) return waiting ? [`ratings.tsv has new ratings of ${counted(waiting, "scan")}. To put them in force, ${rerun}`] : [];
+    if (server || !unsavedScans()) return waiting ? [`ratings.tsv has new ratings of ${counted(waiting, "scan")}. To apply them, ${rerun}`] : [];
     const replacing = otherColumns.length
       ? ` (replacing OUTPUT/ratings.tsv would lose its column ${otherColumns[0]})`
-      : " or, if you alone rate, put it at OUTPUT/ratings.tsv";
-    return [`Ratings of ${counted(unsavedScans(), "scan")} are not in force yet. Save them, add the file with `, mergeCommand(), `${replacing}, and ${rerun}`];
+      : " or, if you are the only rater, put it at OUTPUT/ratings.tsv";
+    return [`Ratings of ${counted(unsavedScans(), "scan")} are not applied yet. Save them, add the file with `, mergeCommand(), `${replacing}, and ${rerun}`];
   }
 
   const needsSaving = () => !server || Boolean(ledger.problem());

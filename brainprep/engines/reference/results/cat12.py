@@ -12,7 +12,7 @@ import numpy as np
 
 from brainprep.engines.reference.results.cat12_warnings import read_warnings
 from brainprep.engines.reference.results.regrid import onto_vbm_grid
-from brainprep.engines.reference.results.run import ToolRun, UnsoundRunError, first_present
+from brainprep.engines.reference.results.run import InvalidRunError, ToolRun, first_present
 from featurestore.errors import ScanError
 from featurestore.neuromorphometrics import REGIONS, WHOLE_REGIONS
 from featurestore.structures import STRUCTURES
@@ -144,7 +144,7 @@ def read_run(files: Files) -> ToolRun:
         raise ScanError(_logged_error(log) or f"CAT12 failed: its report has no {' or '.join(lacking)}.")
     warnings = read_warnings(report, log)
     if any(warning.means_another_warp for warning in warnings):
-        raise UnsoundRunError(
+        raise InvalidRunError(
             "CAT12's registration failed (regError), and it made the map and regions with SPM's coarser warp."
         )
     volumes = zip(("csfv", "gmv", "wmv"), _vector(report, "subjectmeasures/vol_abs_CGW"), strict=False)

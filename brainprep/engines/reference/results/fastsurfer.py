@@ -51,12 +51,12 @@ def _has_surfaces(folder: Path) -> bool:
 
 
 def _check_finished(folder: Path) -> None:
-    """The log also holds the last words of each call of recon-all, which say nothing of the whole."""
+    """The log also holds the closing line of each call of recon-all, which say nothing of the whole."""
     if log := log_tail(folder / LOG):
         *finished, rest = re.split(r"recon-surf\.sh .* finished without error", log)
         if not finished or "Log file for recon-surf.sh" in rest:
             errors = re.findall(r"^error:? *(\S.{0,200})", rest, re.MULTILINE | re.IGNORECASE)
-            cause = f"failed: {errors[-1].strip()}" if errors else "has not finished: its log breaks off."
+            cause = f"failed: {errors[-1].strip()}" if errors else "has not finished: its log is incomplete."
             raise ScanError(f"FastSurfer's recon-surf {cause}")
     if absent := first_absent(folder, _MAPPED):
         raise ScanError(f"FastSurfer has not finished: there is no {absent}.")

@@ -53,7 +53,7 @@ def read_subject(folder: Path) -> ToolRun:
 
 
 def check_finished(folder: Path) -> None:
-    """Raise `ScanError` unless the last call of recon-all ended well. Without `scripts/`, nothing objects.
+    """Raise `ScanError` unless the last call of recon-all ended well. Without `scripts/`, it passes.
 
     `recon-all.done` is no evidence, as a failed run writes it too.
     """
@@ -68,7 +68,7 @@ def check_finished(folder: Path) -> None:
         raise ScanError(f"recon-all is still running or was killed{where}: scripts/{lock.name} exists.")
     started_again = steps or "build-stamp.txt:" in since_success
     if log and (started_again or since_success == log):
-        raise ScanError(f"recon-all has not finished: its log breaks off{where}.")
+        raise ScanError(f"recon-all has not finished: its log is incomplete{where}.")
 
 
 def _version(folder: Path, in_stats: list[str]) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from featurestore.errors import ScanError
 
 
-class UnsoundRunError(ScanError):
-    """The run's files are whole, and say that its values are wrong. Values stored from it are wrong too."""
+class InvalidRunError(ScanError):
+    """The run's files are complete, and say that its values are wrong, so stored ones are too."""
 
 
 @dataclass

@@ -19,7 +19,7 @@ _LOG_TAIL_BYTES = 32_768
 EXPORTED = "# generating_program brainprep"  # a line of the files that `brainprep export` writes
 EXPORT_MARK = "brainprep-export.txt"  # in the `scripts` folder of a subject that it writes
 IS_AN_EXPORT = (
-    "brainprep exported this, and it is no run of FreeSurfer. To move its values, use `brainprep merge`."
+    "brainprep exported this, and it is not a FreeSurfer run. To move its values, use `brainprep merge`."
 )
 
 Parcellations = Mapping[str, tuple[str, tuple[str, ...]]]  # by feature: its files' stem, and its regions
