@@ -22,7 +22,7 @@ from benchmarks.harness import Scorecard, cost_of
 from benchmarks.learn_cohorts import planted_store
 from benchmarks.learn_speed import alone, plain
 from benchmarks.runs import ROOT, run_command
-from brainprep.learn.allocator import keep_freed_memory
+from brainprep.core.allocator import keep_freed_memory
 from brainprep.learn.experiment import Experiment, TrainingRun
 from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit

@@ -28,7 +28,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.harness import Scorecard
 from benchmarks.learn_cohorts import planted_store
-from brainprep.learn.allocator import keep_freed_memory
+from brainprep.core.allocator import keep_freed_memory
 from brainprep.learn.classical.models import fit_classical
 from brainprep.learn.evaluation import metrics
 from brainprep.learn.experiment import CNNS, Experiment, Training, TrainingRun

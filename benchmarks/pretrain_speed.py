@@ -17,8 +17,8 @@ import torchio as tio
 
 from benchmarks.harness import Scorecard
 from benchmarks.learn_cohorts import planted_store
+from brainprep.core.allocator import keep_freed_memory
 from brainprep.learn import Experiment
-from brainprep.learn.allocator import keep_freed_memory
 from brainprep.learn.inputs.resample import FWHM_PER_SIGMA
 from brainprep.learn.inputs.study import Study
 from brainprep.learn.network_fit import NetworkFit

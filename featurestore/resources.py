@@ -1,14 +1,15 @@
 """The masks, templates, atlases and meshes that a store keeps beside a feature."""
 
-import gzip
 import io
 from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 
 from featurestore.errors import UsageError, suggest
 from featurestore.grids import Grid
+from featurestore.image_files import gifti_bytes, nifti_gz_bytes
 from featurestore.schema import Feature
 
 ROLES = ("mask", "template", "atlas", "mesh_left", "mesh_right", "weights", "parcels")
@@ -54,14 +55,14 @@ def encode(feature: Feature, role: str, resource: Resource) -> ResourceFile:
     if role.startswith("mesh") != isinstance(resource, nib.GiftiImage):
         raise UsageError("A mesh is given as a GIFTI image, and any other resource as NIfTI or an array.")
     if isinstance(resource, nib.GiftiImage):
-        return ResourceFile(f"{role}.surf.gii", resource.to_bytes())
+        return ResourceFile(f"{role}.surf.gii", gifti_bytes(resource))
     if feature.kind != "table":
         resource = on_grid(resource, feature) > 0 if role == "mask" else on_grid(resource, feature)
         resource = nifti(resource, feature.grid) if feature.kind == "volume" else resource
     if role == "atlas" and feature.kind == "table":
         _check_atlas(feature, np.asarray(getattr(resource, "dataobj", resource)))
     if isinstance(resource, nib.Nifti1Image):
-        return ResourceFile(f"{role}.nii.gz", gzip.compress(resource.to_bytes(), compresslevel=1, mtime=0))
+        return ResourceFile(f"{role}.nii.gz", nifti_gz_bytes(resource))
     buffer = io.BytesIO()
     np.save(buffer, resource, allow_pickle=False)
     return ResourceFile(f"{role}.npy", buffer.getvalue())
@@ -71,8 +72,19 @@ def decode(name: str, content: bytes) -> Resource:
     if name.endswith(".gii"):
         return nib.GiftiImage.from_bytes(content)
     if name.endswith(".nii.gz"):
-        return nib.Nifti1Image.from_bytes(gzip.decompress(content))
+        return nib.Nifti1Image.from_bytes(igzip.decompress(content))
     return np.asarray(np.load(io.BytesIO(content)))
+
+
+def is_same(name: str, first: bytes, second: bytes) -> bool:
+    """Whether two files of this name hold the same resource, however each was compressed."""
+    if first == second:
+        return True
+    if name.endswith(".nii.gz"):
+        return igzip.decompress(first) == igzip.decompress(second)
+    if name.endswith(".gii"):
+        return gifti_bytes(nib.GiftiImage.from_bytes(first)) == gifti_bytes(nib.GiftiImage.from_bytes(second))
+    return False
 
 
 def _check_atlas(feature: Feature, labels: np.ndarray) -> None:

@@ -1,7 +1,6 @@
 """Changing a store, in one atomic update."""
 
 import errno
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -313,15 +312,17 @@ class Writer:
         >>> Store("OUTPUT").resources("vbm")
         ['mask', 'template']
         """
-        from featurestore.resources import ResourceFile, encode
+        from featurestore.resources import ResourceFile, encode, is_same
 
         spec = self._draft(feature).feature
         name, content = resource if isinstance(resource, ResourceFile) else encode(spec, role, resource)
-        held = self._transaction.files.get(resource_folder(feature) + name)
-        if not overwrite and held not in (None, hashlib.sha256(content).hexdigest()):
-            raise RecipeError(f"The store's '{feature}' has another {role}.")
+        file = resource_folder(feature) + name
+        if not overwrite and file in self._transaction.files:
+            if not is_same(name, self._transaction.content(file), content):
+                raise RecipeError(f"The store's '{feature}' has another {role}.")
+            return
         self._transaction.discard(f"{resource_folder(feature)}{role}.")
-        self._transaction.stage(resource_folder(feature) + name, content)
+        self._transaction.stage(file, content)
 
     def set_scans(
         self,

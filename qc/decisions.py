@@ -48,6 +48,8 @@ def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.D
     table = pd.DataFrame({"rule": PASSED, "value": np.nan, "threshold": np.nan, "reason": ""}, metrics.index)
     for rule in rules_of(config, metrics, [stream]):
         values = metrics.loc[(rule.margin(metrics) <= 0) & (table["rule"] == PASSED), rule.metric]
+        if values.empty:
+            continue
         table.loc[values.index, ["rule", "threshold"]] = rule.name, rule.threshold
         table.loc[values.index, "value"] = values
         table.loc[values.index, "reason"] = values.map(rule.explain).astype("str")

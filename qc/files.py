@@ -2,11 +2,13 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+VERSION = 5  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 VECTORS, MEASURES = FILES = ("vectors.npz", "measures.json")
 SHEET, OUTLINES = "sheet", "outlines"
 
@@ -15,6 +17,10 @@ def read_measures(folder: Path) -> dict[str, Any] | None:
     """A scan's `metrics`, the names of its `pictures` and the checksums of its `vectors`, if it has them."""
     path = folder / MEASURES
     return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def is_current(measures: Mapping[str, Any], *, show_faces: bool) -> bool:
+    return (measures.get("version"), measures.get("faces")) == (VERSION, show_faces)
 
 
 def pictures_to_show(measures: dict[str, Any], *, show_faces: bool) -> list[str]:

@@ -15,6 +15,7 @@ from qc.files import (
     OUTLINES,
     SHEET,
     VECTORS,
+    VERSION,
     pictures_to_show,
     read_measures,
     read_outlines,
@@ -30,8 +31,6 @@ from qc.slices import Drawing, draw_slices
 from qc.thickness_picture import thickness_row
 
 __all__ = ["FILES", "VERSION", "CorticalMesh", "ScanImages", "join_measures", "measure_scan"]
-
-VERSION = 5  # Raise it when a metric, a vector or a picture changes: scans are then measured again.
 
 
 def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = False) -> None:

@@ -4,22 +4,19 @@ The definitions are the surface stream's. Reading and measuring are written for 
 reaches a thousand scans in about a minute.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from isal import isal_zlib
-from pybase64 import b64decode
 from scipy.spatial import KDTree
 
 from brainprep.atlases.lesions import without_covered
+from brainprep.core.gifti import read_arrays
 from brainprep.engines.native.surface.compiled import kernel
 
 CELLS = 96  # along each axis of the table that starts the search for a vertex's nearest atlas vertex
 NEIGHBOURS = 8
 _MAPS = ("thickness", "desikan", "destrieux", "sphere_x", "sphere_y", "sphere_z")
-_TYPES = {b"FLOAT32": "<f4", b"INT32": "<i4"}
 
 
 class SphereParcels:
@@ -77,29 +74,6 @@ def region_values(halves: Sequence[Cortex], atlas: Sequence[SphereParcels], regi
     area, volume, thickness, count = np.where(sums[3] > 0, sums, np.nan)
     values = np.stack([area, volume, thickness / count])
     return without_covered(values, lesion_area, sums[0] + lesion_area)
-
-
-def read_arrays(path: Path, wanted: Collection[str]) -> dict[str, np.ndarray]:
-    """Flat arrays of a file that `core.gifti` wrote, by name or else by intent.
-
-    nibabel decodes every array, through an XML parser and Python's own base64 and zlib, which are too slow.
-    """
-    content, end = path.read_bytes(), 0
-    found: dict[str, np.ndarray] = {}
-    while len(found) < len(wanted):
-        start = content.index(b"<Data>", end) + len(b"<Data>")
-        header, end = content[end:start], content.index(b"<", start)
-        name = re.findall(rb"NIFTI_INTENT_(\w+)|<Name>Name</Name><Value>(\w+)", header)[-1]
-        if (name := b"".join(name).decode()) in wanted:
-            (kind,) = re.findall(rb"NIFTI_TYPE_(\w+)", header)
-            packed = b64decode(memoryview(content)[start:end], validate=True)
-            try:
-                found[name] = np.frombuffer(
-                    isal_zlib.decompress(packed, bufsize=4 * len(packed)), _TYPES[kind]
-                )
-            except isal_zlib.error as error:  # type: ignore[misc]
-                raise ValueError(f"{path.name} is damaged ({error})") from None
-    return found
 
 
 @kernel

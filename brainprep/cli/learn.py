@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from brainprep.cli.training import run_experiments, show_progress, wait_for_same_job
-from brainprep.learn.allocator import keep_freed_memory
+from brainprep.core.allocator import keep_freed_memory
 
 if TYPE_CHECKING:
     from brainprep.learn.experiment import Experiment
@@ -335,8 +335,8 @@ def train_job(output: StoreFolder, job: str, declared: Declared) -> None:
 @app.command(hidden=True)
 def train_collect(output: StoreFolder, declared: Declared) -> None:
     """Gather an experiment's jobs into its metrics and report."""
-    from brainprep.learn.collection import collect
     from brainprep.learn.declared import validated
+    from brainprep.learn.jobs import collect
 
     show_progress()
     collect(output, validated(json.loads(declared)))

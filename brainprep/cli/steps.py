@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from brainprep.core.allocator import keep_freed_memory
 from featurestore.errors import BrainprepError
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def batch(rule: str, name: str, attempt: int, threads: int) -> None:
     from brainprep.workflow.batches import Batch
 
     _exit_when_warned()
+    keep_freed_memory()
     raise typer.Exit(0 if Batch(_plan(), rule, name, attempt, threads).run() else 1)
 
 
@@ -66,6 +68,7 @@ def visits(rule: str, name: str, attempt: int, threads: int) -> None:
     from brainprep.workflow.people import VisitBatch
 
     _exit_when_warned()
+    keep_freed_memory()
     raise typer.Exit(0 if VisitBatch(_plan(), rule, name, attempt, threads).run() else 1)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from brainprep.learn.allocator import keep_freed_memory
+from brainprep.core.allocator import keep_freed_memory
 
 if TYPE_CHECKING:
     from brainprep.learn.experiment import Experiment

@@ -14,6 +14,7 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.freesurfer import mghformat
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
@@ -76,15 +77,19 @@ def is_placeholder(path: Path) -> bool:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[BufferedIOBase]:
-    """The unpacked bytes of an image file. Damage found while reading them becomes a ScanError."""
+def open_image(path: Path, *, whole: bool = False) -> Iterator[BufferedIOBase]:
+    """The unpacked bytes of an image file. Damage found while reading them becomes a ScanError.
+
+    ISA-L unpacks a `whole` file faster, but reads far more of it than a header needs.
+    """
+    unpacked = igzip.IGzipFile if whole else gzip.GzipFile
     try:
         require_content(path)
         with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file
+            yield unpacked(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file
     except EOFError:
         raise truncated() from None
-    except (gzip.BadGzipFile, zlib.error) as error:
+    except (gzip.BadGzipFile, zlib.error, isal_zlib.error) as error:  # type: ignore[misc]
         raise ScanError(f"The file is corrupt: {error}.", COPY_AGAIN) from None
     except PermissionError:
         raise ScanError("There is no permission to read the file.", "Ask its owner for access.") from None

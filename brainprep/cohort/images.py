@@ -54,7 +54,7 @@ def read_scan(path: Path) -> ScanImage:
 
 def read_voxels(path: Path, *, whole_head: bool = True) -> tuple[Voxels, FileHeader]:
     """The values that a NIfTI or MGH file stores, before the header's slope and intercept."""
-    with open_image(path) as file:
+    with open_image(path, whole=True) as file:
         header = parse_header(file, whole_head=whole_head)
         file.seek(header.offset)
         voxels = file.read(header.end - header.offset)

@@ -1,7 +1,7 @@
 """Undo the overflow of signed integers, by which the brightest voxels have become the most negative."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from brainprep.cohort.intensities import Voxels
 
@@ -16,7 +16,7 @@ def unwrap(data: Voxels, repairs: list[str]) -> None:
         if -limit <= lowest < -limit / 2 and limit / 2 < highest < limit and _has_wrapped(data, limit):
             # Noise in the air may be slightly negative too, but does not touch what has clearly wrapped.
             wrapped = data < -limit / 8
-            data[(data < 0) & ndimage.binary_dilation(wrapped, np.ones((3, 3, 3)))] += 2 * limit
+            data[(data < 0) & scipy.ndimage.binary_dilation(wrapped, np.ones((3, 3, 3)))] += 2 * limit
             repairs.append(UNWRAPPED)
 
 

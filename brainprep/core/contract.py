@@ -103,6 +103,7 @@ class Stage:
     uses_device: bool = False  # it computes on `Job.device`, which goes into provenance
     images: tuple[str, ...] = ()  # from `containers.IMAGES`; their digests go into provenance
     libraries: tuple[str, ...] = ()  # Python distributions whose versions go into provenance
+    modules: tuple[str, ...] = ()  # what `run` imports; the job server does that once for all jobs
     coarsest_mm: float = float("inf")  # a scan with a longer voxel edge skips the stream
     extra_memory_mb: Callable[[Recipe], int] = lambda _recipe: 0  # what this version needs beyond `cost`
     # From a feature, its recipe and `shared`, what `Writer.attach` takes by role. No image is available then.

@@ -7,7 +7,7 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
-from featurestore.files import atomic
+from featurestore.image_files import save_nifti
 
 # What later streams read beyond the mask: TIV looks for the skull up to 12 mm out, and a cubic spline's
 # weights take several voxels to die away.
@@ -43,8 +43,7 @@ def _write_defaced(image: nib.Nifti1Image, mask: np.ndarray, path: Path) -> None
     defaced = nib.Nifti1Image(kept, None, image.header)
     defaced.header.set_slope_inter(stored.slope, stored.inter)
     defaced.header["descrip"] = _DESCRIPTION
-    with atomic(path) as partial:
-        defaced.to_filename(partial)
+    save_nifti(defaced, path)
 
 
 def near_brain(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

@@ -1,12 +1,15 @@
 """Surfaces and their maps as GIFTI files."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
+from isal import isal_zlib
 from nibabel.gifti import GiftiCoordSystem, GiftiDataArray, GiftiImage, GiftiMetaData
+from pybase64 import b64decode
 
-from featurestore.files import atomic
+from featurestore.image_files import save_gifti
 
 STRUCTURES = {"L": "CortexLeft", "R": "CortexRight"}
 _KINDS = {  # GIFTI's AnatomicalStructureSecondary and GeometricType
@@ -17,6 +20,7 @@ _KINDS = {  # GIFTI's AnatomicalStructureSecondary and GeometricType
     "sphere": ("GrayWhite", "Spherical"),
 }
 _SCANNER = 1
+_TYPES = {b"FLOAT32": "<f4", b"INT32": "<i4"}
 
 
 def save_surface(path: Path, vertices: np.ndarray, faces: np.ndarray, side: str, kind: str) -> None:
@@ -28,8 +32,7 @@ def save_surface(path: Path, vertices: np.ndarray, faces: np.ndarray, side: str,
     points = GiftiDataArray(
         vertices, "pointset", "float32", coordsys=GiftiCoordSystem(_SCANNER, _SCANNER), meta=meta
     )
-    with atomic(path) as partial:
-        GiftiImage(darrays=[points, GiftiDataArray(faces, "triangle", "int32")]).to_filename(partial)
+    save_gifti(GiftiImage(darrays=[points, GiftiDataArray(faces, "triangle", "int32")]), path)
 
 
 def save_maps(path: Path, maps: Mapping[str, np.ndarray], side: str) -> None:
@@ -45,19 +48,46 @@ def save_maps(path: Path, maps: Mapping[str, np.ndarray], side: str) -> None:
         GiftiDataArray(np.float32(values), "shape", "float32", meta={"Name": name})
         for name, values in flat.items()
     ]
-    with atomic(path) as partial:
-        GiftiImage(
-            darrays=arrays, meta=GiftiMetaData(AnatomicalStructurePrimary=STRUCTURES[side])
-        ).to_filename(partial)
+    save_gifti(
+        GiftiImage(darrays=arrays, meta=GiftiMetaData(AnatomicalStructurePrimary=STRUCTURES[side])), path
+    )
 
 
 def load_surface(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    vertices, faces = GiftiImage.from_filename(path).darrays
-    return vertices.data, faces.data
+    vertices, faces = (array.reshape(-1, 3).copy() for array in read_arrays(path).values())
+    return vertices, faces
 
 
 def load_maps(path: Path) -> dict[str, np.ndarray]:
-    maps = {array.meta["Name"]: array.data for array in GiftiImage.from_filename(path).darrays}
+    maps = {name: values.copy() for name, values in read_arrays(path).items()}
     for name in [name.removesuffix("_x") for name in maps if name.endswith("_x")]:
         maps[name] = np.stack([maps.pop(f"{name}_{axis}") for axis in "xyz"], 1)
     return maps
+
+
+def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """Flat, read-only arrays of a file that this module wrote, by name or else by intent. All by default.
+
+    nibabel decodes every array, through an XML parser and Python's own base64 and zlib, which are too slow.
+    """
+    content, end = path.read_bytes(), 0
+    found: dict[str, np.ndarray] = {}
+    if not content[-100:].rstrip().endswith(b"</GIFTI>"):
+        raise ValueError(f"{path.name} is damaged (it ends early)")
+    while (start := content.find(b"<Data>", end)) >= 0:
+        start += len(b"<Data>")
+        header, end = content[end:start], content.index(b"<", start)
+        name = re.findall(rb"NIFTI_INTENT_(\w+)|<Name>Name</Name><Value>([^<]+)", header)[-1]
+        name = b"".join(name).decode()
+        if wanted is None or name in wanted:
+            (kind,) = re.findall(rb"NIFTI_TYPE_(\w+)", header)
+            packed = b64decode(memoryview(content)[start:end], validate=True)
+            try:
+                found[name] = np.frombuffer(
+                    isal_zlib.decompress(packed, bufsize=4 * len(packed)), _TYPES[kind]
+                )
+            except isal_zlib.error as error:  # type: ignore[misc]
+                raise ValueError(f"{path.name} is damaged ({error})") from None
+    if missing := [name for name in wanted or () if name not in found]:
+        raise ValueError(f"{path.name} has no {missing[0]}")
+    return found

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from featurestore.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from brainprep.learn.collection import collect
     from brainprep.learn.experiment import DEFAULT_EXPERIMENTS, Experiment
-    from brainprep.learn.jobs import run_job, train
+    from brainprep.learn.jobs import collect, run_job, train
     from brainprep.learn.model import Model, predict
     from brainprep.learn.transfer.embedding import embed
 
@@ -16,7 +15,7 @@ _MODULES = {
     "DEFAULT_EXPERIMENTS": "experiment",
     "Experiment": "experiment",
     "Model": "model",
-    "collect": "collection",
+    "collect": "jobs",
     "embed": "transfer.embedding",
     "predict": "model",
     "run_job": "jobs",

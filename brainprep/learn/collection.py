@@ -1,6 +1,5 @@
 """From finished runs to a model's predictions, metrics, importance and report."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -8,53 +7,23 @@ import pandas as pd
 
 from brainprep.learn import layout
 from brainprep.learn.classical_fit import add_linear_baseline
-from brainprep.learn.errors import ModelExistsError, NotEnoughDataError
 from brainprep.learn.evaluation import brain_age, curves, metrics
 from brainprep.learn.evaluation.explain import explain
 from brainprep.learn.evaluation.scores import COMPARATORS, SITE_BASELINE, prefixes_of, scores
-from brainprep.learn.experiment import Experiment, TrainingRun
+from brainprep.learn.experiment import TrainingRun
 from brainprep.learn.history import read_histories
 from brainprep.learn.inputs.splits import FITTING
 from brainprep.learn.inputs.study import Study
-from brainprep.learn.jobs import open_study
 from brainprep.learn.layout import ModelFolder
 from brainprep.learn.reports import model_page
 from featurestore.errors import BrainprepError
 from featurestore.files import write_text
-from featurestore.manifest import Location
 from qc.report.model_pages import update_model_page
 
-log = logging.getLogger("brainprep.learn")
 _COLLAPSED = (
     "The encoder has collapsed: it gives nearly the same features for every scan. Its site accuracy and "
     "OpenBHB score mean nothing. Lower the learning rate, `l1` or `debias`."
 )
-
-
-def collect(output: Location, experiment: Experiment) -> dict[str, Any]:
-    """After all jobs: write the model's folder and return its metrics, or the reason why there are none.
-
-    A finished model that cannot or may not be trained again stays, and `kept` in its metrics says why.
-    """
-    folder = ModelFolder.of(output, experiment.name)
-    try:
-        study = open_study(output, experiment, folder)
-        if any(folder.result(run, study.fingerprint) is None for run in study.runs):
-            for file in filter(lambda file: file.exists(), map(folder.job, experiment.jobs())):
-                if reason := layout.read_json(file).get("reason"):
-                    raise NotEnoughDataError(reason)
-    except (NotEnoughDataError, ModelExistsError) as error:
-        log.warning("%s: training skipped. %s", experiment.name, error)
-        if folder.is_finished:
-            write_text(folder.kept, str(error))
-            return dict(layout.read_json(folder.path / layout.METRICS), kept=str(error))
-        folder.forget_empty_start()
-        skipped = {"status": "skipped", "name": experiment.name, "reason": str(error)}
-        layout.write_json(folder.path / layout.METRICS, skipped)
-        model_page.write(folder.path, skipped)
-        update_model_page(folder.path)
-        return skipped
-    return gather(study, folder)
 
 
 def gather(study: Study, folder: ModelFolder) -> dict[str, Any]:

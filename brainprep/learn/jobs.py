@@ -1,24 +1,29 @@
-"""Running an experiment: whole in this process, or a job at a time for the workflow."""
+"""Running an experiment: whole in this process, or a job at a time for the workflow.
+
+scikit-learn and matplotlib load only once there is something to fit, so that an experiment skips quickly.
+"""
 
 import logging
 import os
 from typing import Any
 
-from brainprep.learn.classical_fit import add_linear_baseline
 from brainprep.learn.errors import ModelExistsError, NotEnoughDataError
 from brainprep.learn.experiment import ALL_RUNS, BASELINE_JOB, EXPLAIN_JOB, Experiment, TrainingRun
-from brainprep.learn.fitting import fit_run
 from brainprep.learn.inputs.data import Data
 from brainprep.learn.inputs.study import Study
-from brainprep.learn.layout import STARTED, ModelFolder, write_json
+from brainprep.learn.layout import METRICS, STARTED, ModelFolder, read_json, write_json
 from brainprep.learn.replacement import (
     earlier_training,
     require_same_experiment,
     require_same_inputs,
     started_experiments,
 )
+from brainprep.learn.reports.page_file import write_page
 from featurestore.errors import BrainprepError, UsageError, suggest
+from featurestore.files import write_text
 from featurestore.manifest import Location
+from qc.pages import Page
+from qc.report.model_pages import update_model_page
 
 _SMALL_VALUES = 2**24  # 460 VBM maps at 6 mm
 log = logging.getLogger("brainprep.learn")
@@ -78,8 +83,38 @@ def run_job(output: Location, experiment: Experiment, job: str) -> None:
         write_json(folder.job(job), record)
 
 
+def collect(output: Location, experiment: Experiment) -> dict[str, Any]:
+    """After all jobs: write the model's folder and return its metrics, or the reason why there are none.
+
+    A finished model that cannot or may not be trained again stays, and `kept` in its metrics says why.
+    """
+    folder = ModelFolder.of(output, experiment.name)
+    try:
+        study = open_study(output, experiment, folder)
+        if any(folder.result(run, study.fingerprint) is None for run in study.runs):
+            for file in filter(lambda file: file.exists(), map(folder.job, experiment.jobs())):
+                if reason := read_json(file).get("reason"):
+                    raise NotEnoughDataError(reason)
+    except (NotEnoughDataError, ModelExistsError) as error:
+        log.warning("%s: training skipped. %s", experiment.name, error)
+        if folder.is_finished:
+            write_text(folder.kept, str(error))
+            return dict(read_json(folder.path / METRICS), kept=str(error))
+        folder.forget_empty_start()
+        skipped = {"status": "skipped", "name": experiment.name, "reason": str(error)}
+        write_json(folder.path / METRICS, skipped)
+        write_page(Page(), folder.path, skipped)
+        update_model_page(folder.path)
+        return skipped
+    from brainprep.learn.collection import gather
+
+    return gather(study, folder)
+
+
 def _do(study: Study, job: str, folder: ModelFolder) -> None:
     """A job that follows a skipped fit does nothing. The collection then gives the fit's reason."""
+    from brainprep.learn.classical_fit import add_linear_baseline
+
     experiment = study.experiment
     runs = [run for run in study.runs if job.removeprefix(BASELINE_JOB) in (run.name, ALL_RUNS, EXPLAIN_JOB)]
     if job in experiment.jobs():
@@ -125,6 +160,8 @@ def checked_study(output: Location, experiment: Experiment, folder: ModelFolder)
 
 
 def _fit(study: Study, runs: list[TrainingRun], folder: ModelFolder) -> None:
+    from brainprep.learn.fitting import fit_run
+
     for number, run in enumerate(runs, 1):
         if folder.result(run, study.fingerprint) is None:
             if study.experiment.is_network:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import nibabel as nib
 import numpy as np
 
 from brainprep.core.contract import Stage
@@ -19,6 +18,7 @@ from brainprep.steps.records import read_records, stored_records
 from brainprep.steps.results import delete_results, scans_with_records
 from featurestore import Feature, Writer
 from featurestore.errors import BrainprepError
+from featurestore.image_files import load_nifti
 from featurestore.manifest import Recipe, canonical
 
 
@@ -145,8 +145,4 @@ def _values(layout: Layout, scan: Scan, record: Record, stream: str, feature: st
     if feature in record.result.tables:
         return np.array(record.result.tables[feature], float)
     path = layout.derivative(scan, feature, stage_of(record.engine, stream).files)
-    return (
-        np.load(path)
-        if path.suffix == ".npy"
-        else nib.Nifti1Image.from_filename(path).get_fdata(dtype=np.float32)
-    )
+    return np.load(path) if path.suffix == ".npy" else load_nifti(path).get_fdata(dtype=np.float32)

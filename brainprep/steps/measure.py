@@ -20,19 +20,12 @@ from brainprep.engines.registry import stage_of
 from brainprep.steps.records import read_records
 from brainprep.templates.resources import resources_of
 from featurestore.errors import ScanError
+from featurestore.image_files import load_nifti
 from qc.files import read_measures
-from qc.measure import VERSION, CorticalMesh, ScanImages, measure_scan
+from qc.measure import CorticalMesh, ScanImages, measure_scan
 
 _IMAGES = ("mask", "lesion", "corrected", "quasiraw", "tissues", "atlas", "structures", "vbm")
 _SURFACES = {f"{kind}_{side}" for kind in ("white", "pial", "maps") for side in "LR"}
-
-
-def is_measured(layout: Layout, scan_id: str, *, show_faces: bool = False) -> bool:
-    return is_current(read_measures(layout.measures(scan_id)) or {}, show_faces=show_faces)
-
-
-def is_current(measures: Mapping[str, Any], *, show_faces: bool) -> bool:
-    return (measures.get("version"), measures.get("faces")) == (VERSION, show_faces)
 
 
 def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
@@ -61,9 +54,9 @@ def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
 
 
 def derived_images(layout: Layout, scan: Scan, records: Mapping[str, Record]) -> dict[str, Any]:
-    """The fields of `ScanImages` that the files of these successful records give. Volumes load lazily."""
+    """The fields of `ScanImages` that the files of these successful records give."""
     paths = _derivatives(layout, scan, records)
-    images: dict[str, Any] = {role: nib.load(paths[role]) for role in _IMAGES if role in paths}
+    images: dict[str, Any] = {role: load_nifti(paths[role]) for role in _IMAGES if role in paths}
     if paths.keys() >= _SURFACES:
         images["surfaces"] = {side: _hemisphere(paths, side) for side in "LR"}
     if "xhemi" in paths:

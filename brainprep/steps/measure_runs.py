@@ -9,10 +9,10 @@ from brainprep.core.records import Record
 from brainprep.core.scan import Scan
 from brainprep.engines.imported.images import grey_matter_template, image_files, read_images
 from brainprep.engines.imported.tools import TOOLS
-from brainprep.steps.measure import derived_images, is_current, is_measured
+from brainprep.steps.measure import derived_images
 from brainprep.steps.plan import Setup
-from brainprep.steps.records import read_records
-from qc.files import MEASURES, read_measures
+from brainprep.steps.records import is_measured, read_records
+from qc.files import MEASURES, is_current, read_measures
 from qc.measure import ScanImages, join_measures, measure_scan
 
 

@@ -10,6 +10,7 @@ from brainprep.core.records import InputChecksum, Record
 from brainprep.core.scan import Scan
 from brainprep.engines.registry import IMPORTED, STAGES, STREAMS, stage_of
 from featurestore.files import sha256
+from qc.files import is_current, read_measures
 
 
 def input_checksum(path: Path, known: InputChecksum | None = None) -> InputChecksum:
@@ -69,3 +70,7 @@ def read_record(layout: Layout, scan: Scan, stream: str) -> Record | None:
 def read_records(layout: Layout, scan: Scan) -> dict[str, Record]:
     """The records of a scan that count, by stream in running order."""
     return {stream: record for stream, record in stored_records(layout, scan).items() if not record.outdated}
+
+
+def is_measured(layout: Layout, scan_id: str, *, show_faces: bool = False) -> bool:
+    return is_current(read_measures(layout.measures(scan_id)) or {}, show_faces=show_faces)

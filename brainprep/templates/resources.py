@@ -46,7 +46,7 @@ def _mesh(side: str, winding: slice) -> GiftiImage:
 def _numbered_regions() -> np.ndarray:
     ids = template_array("atlas_vbm")
     left = (VBM_GRID.affine[0, 0] * np.arange(len(ids)) + VBM_GRID.affine[0, 3] < 0)[:, None, None]
-    numbers = np.zeros_like(ids)
+    numbers = np.zeros((2, max(int(ids.max()), *(r.atlas_id for r in REGIONS)) + 1), ids.dtype)  # right, left
     for number, region in enumerate(REGIONS, 1):
-        numbers[(ids == region.atlas_id) & ((left == region.left) | (not region.midline))] = number
-    return numbers
+        numbers[int(region.left) if region.midline else slice(None), region.atlas_id] = number
+    return numbers[left.astype(int), ids]

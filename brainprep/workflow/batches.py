@@ -16,9 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from brainprep.core.records import Record
-from brainprep.steps.measure import is_measured, measure
+from brainprep.steps.measure import measure
 from brainprep.steps.measure_runs import measure_runs
 from brainprep.steps.plan import MEASURE, SCANS, Plan
+from brainprep.steps.records import is_measured
 from brainprep.steps.scan_jobs import ScanWork
 from brainprep.workflow.holding import Outcomes
 from brainprep.workflow.scheduling import LAST_ATTEMPT, TRIES, journal, read_journal

@@ -42,11 +42,14 @@ def execute(run: Run, call: SnakemakeCall) -> bool:
     plan = run.plan
     if call.runs_jobs:
         run.get_ready(call.executor)
-    from brainprep.workflow.snakefile import already_planned
+    with (
+        run.serving_jobs(call.executor) if call.runs_jobs else nullcontext()
+    ):  # it loads while Snakemake does
+        from brainprep.workflow.snakefile import already_planned
 
-    shows_progress = plan.cohort_jobs and call.runs_jobs and call.executor == LOCAL
-    with already_planned(run), show_progress(plan) if shows_progress else nullcontext():
-        succeeded = call.run_in(plan.layout.root)
+        shows_progress = plan.cohort_jobs and call.runs_jobs and call.executor == LOCAL
+        with already_planned(run), show_progress(plan) if shows_progress else nullcontext():
+            succeeded = call.run_in(plan.layout.root)
     if succeeded or not call.runs_jobs:
         return succeeded
     if held_back(plan):  # the Snakefile has said why

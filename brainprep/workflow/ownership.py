@@ -11,7 +11,7 @@ from brainprep.workflow.edits import refuse_edits
 from featurestore.errors import UsageError
 from featurestore.manifest import MANIFEST, locate
 from featurestore.snapshot import Snapshot, table_file
-from qc.report.write import require_own_reports
+from qc.report.own_pages import require_own_reports
 
 # Where a run writes. The store and the models guard their own folders.
 _RUN_PATTERNS = ("dataset_description.json", "sub-*", "desc-*_*.json", "desc-*_*.tsv", "seg-*_dseg.*")

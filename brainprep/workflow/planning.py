@@ -14,9 +14,8 @@ from brainprep.core.scan import Scan
 from brainprep.engines.registry import stage_of
 from brainprep.learn.replacement import require_room
 from brainprep.steps.atlases import atlases_key
-from brainprep.steps.measure import is_measured
 from brainprep.steps.plan import MEASURE, Plan, Setup, key_of
-from brainprep.steps.records import further_checksums, input_checksum, stored_records
+from brainprep.steps.records import further_checksums, input_checksum, is_measured, stored_records
 from brainprep.workflow.cohort_steps import cohort_steps, stale_steps
 from brainprep.workflow.history import History
 from brainprep.workflow.identity import refuse_other_people

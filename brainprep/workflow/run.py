@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 
 from filelock import BaseFileLock
@@ -17,11 +19,12 @@ from brainprep.steps.bids import describe_dataset
 from brainprep.steps.plan import MEASURE, Deployment
 from brainprep.workflow import container_check, preflight
 from brainprep.workflow.dry_run import missing_images, setup_without
-from brainprep.workflow.import_intake import take_in_runs
 from brainprep.workflow.intake import take_in
+from brainprep.workflow.job_server import job_server
 from brainprep.workflow.orphaned_jobs import TOKEN_VARIABLE, end_orphaned_jobs, folder_tag
 from brainprep.workflow.ownership import check_run_output
 from brainprep.workflow.preflight import LOCAL, SLURM
+from brainprep.workflow.preloading import modules_of_run
 from featurestore.files import atomic
 
 OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where a relative OUTPUT is wrong
@@ -42,13 +45,15 @@ class Run:
         self._missing_images = missing_images(config, deployment) if is_dry else {}
         try:
             setup = setup_without(self._missing_images, config, deployment)
+            if config.is_import:
+                from brainprep.workflow.import_intake import take_in_runs
             self.intake = take_in_runs(setup) if config.is_import else take_in(setup)
         except BaseException:
             self.close()
             raise
         self.cohort, self.plan, self.problems = self.intake.cohort, self.intake.plan, self.intake.problems
         self.container_arguments = ""
-        self._is_ready = False
+        self._is_ready = self._is_serving = False
         if deployment.containers:
             preflight.check_output_name(config.output)
         if deployment.containers and not is_dry:
@@ -95,6 +100,23 @@ class Run:
         else:
             preflight.check_device(device)
         self._is_ready = True
+
+    @contextmanager
+    def serving_jobs(self, executor: str) -> Iterator[None]:
+        """After `get_ready`. Jobs on this machine, outside containers, start from the job server."""
+        if (
+            self._is_serving
+            or executor != LOCAL
+            or self.plan.deployment.containers
+            or not self.plan.cohort_jobs
+        ):
+            yield
+            return
+        self._is_serving = True
+        # A forked job shows the server's environment, in which the next run looks for orphans.
+        with job_server(self.layout.root, *modules_of_run(self.plan), {TOKEN_VARIABLE: self.plan.token}):
+            yield
+        self._is_serving = False
 
     def start(self, executor: str = LOCAL) -> None:
         """Mark whatever is outdated, and leave the plan for the jobs."""

@@ -126,7 +126,8 @@ def _run_around_execution(workflow: Any, run: Run) -> None:
         if run.plan.deployment.containers:
             workflow.deployment_settings.apptainer_args = run.container_arguments
         try:
-            execute(executor_plugin=executor_plugin, **options)
+            with run.serving_jobs(executor_plugin.name):
+                execute(executor_plugin=executor_plugin, **options)
         except BaseException:
             for message in held_back(run.plan):
                 print(message, file=sys.stderr)

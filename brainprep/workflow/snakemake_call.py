@@ -1,10 +1,12 @@
 """Call Snakemake in this process, with our profile and the arguments that a user gave after `--`."""
 
 import io
+import os
 import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -27,26 +29,29 @@ class SnakemakeCall:
     """`snakefile` is a name in the folder `workflow`."""
 
     def __init__(self, snakefile: str, arguments: Sequence[str], *, cores: int | None, slurm: bool) -> None:
-        from snakemake.cli import get_argument_parser
-
-        typed = get_argument_parser().parse_args(arguments)
-        if typed.config or typed.configfile or typed.directory:
-            raise UsageError(
-                "Snakemake's --config, --configfile and --directory are set by brainprep.",
-                "Put --config FILE before the --.",
-            )
+        self.executor, self.runs_jobs, self.deployment = LOCAL, True, Deployment()
         self._words: list[object] = [*arguments, "--snakefile", WORKFLOW / snakefile]
-        if not typed.workflow_profile:
+        if not (arguments and _typed(arguments).workflow_profile):
             self._words += ["--workflow-profile", WORKFLOW / "profiles" / ("slurm" if slurm else "default")]
         if cores:
             self._words += ["--cores", cores]
-        _, self._options = _parse(self._words)  # with what profiles add
-        options = self._options
-        self.executor: str = options.executor or LOCAL
-        self.runs_jobs = self.executor != "dryrun" and not any(getattr(options, name) for name in _QUERIES)
-        self.deployment = Deployment.of(
-            options.software_deployment_method, options.apptainer_args, use_apptainer=options.use_apptainer
-        )
+        # With our default profile alone, all that is known, and a run with nothing to do needs no Snakemake.
+        if arguments or slurm or "SNAKEMAKE_PROFILE" in os.environ:
+            options = self._options
+            self.executor = options.executor or LOCAL
+            self.runs_jobs = self.executor != "dryrun" and not any(
+                getattr(options, name) for name in _QUERIES
+            )
+            self.deployment = Deployment.of(
+                options.software_deployment_method,
+                options.apptainer_args,
+                use_apptainer=options.use_apptainer,
+            )
+
+    @cached_property
+    def _options(self) -> Namespace:
+        """With what profiles add."""
+        return _parse(self._words)[1]
 
     def run_in(self, output: Path, *more: object) -> bool:
         """Whether Snakemake succeeded. A call that runs no job leaves nothing in `output`."""
@@ -62,6 +67,18 @@ class SnakemakeCall:
             directory = output if self.runs_jobs or output.exists() else scratch
             parser, options = _parse([*words, "--directory", directory])
             return bool(args_to_api(options, parser))
+
+
+def _typed(arguments: Sequence[str]) -> Namespace:
+    from snakemake.cli import get_argument_parser
+
+    typed: Namespace = get_argument_parser().parse_args(arguments)
+    if typed.config or typed.configfile or typed.directory:
+        raise UsageError(
+            "Snakemake's --config, --configfile and --directory are set by brainprep.",
+            "Put --config FILE before the --.",
+        )
+    return typed
 
 
 def _parse(words: Sequence[object]) -> tuple[ArgumentParser, Namespace]:

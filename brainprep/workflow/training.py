@@ -7,7 +7,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from joblib import cpu_count
@@ -20,7 +20,9 @@ from brainprep.learn.jobs import checked_study
 from brainprep.learn.layout import ModelFolder, read_card, read_json
 from brainprep.learn.model import LINEAR
 from brainprep.workflow.cohort_steps import model_step, model_steps
-from brainprep.workflow.preflight import LOCAL, check_executor
+from brainprep.workflow.job_server import job_server
+from brainprep.workflow.preflight import LOCAL, check_executor, keep_caches_in
+from brainprep.workflow.preloading import modules_of_fits
 from brainprep.workflow.snakemake_call import SnakemakeCall
 from brainprep.workflow.training_jobs import JOB_ENDED
 from brainprep.workflow.training_rules import TrainingPlan
@@ -48,7 +50,12 @@ def train_in_workflow(
         return False
     if plan.stale or arguments:
         _get_ready(plan, call.executor)
-        with _showing_logs(plan, _LOCAL_POLL_SECONDS if call.executor == LOCAL else _CLUSTER_POLL_SECONDS):
+        keep_caches_in(layout.private / "cache")
+        is_local = call.executor == LOCAL
+        with (
+            job_server(output, modules_of_fits(experiments), [], {}) if is_local else nullcontext(),
+            _showing_logs(plan, _LOCAL_POLL_SECONDS if is_local else _CLUSTER_POLL_SECONDS),
+        ):
             succeeded = _run(call, plan, layout.private / "jobs")
         _raise_any_failure(plan, succeeded=succeeded)
     return all(step.is_current(layout) for step in plan.steps.values())  # --until can stop short

@@ -8,7 +8,6 @@ from pathlib import Path
 from jinja2 import Environment
 
 from featurestore import Store
-from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from featurestore.schema import LONG
 from qc.config import QCConfig
@@ -20,10 +19,10 @@ from qc.report.cohort_page import cohort_content
 from qc.report.findings import Findings
 from qc.report.methods import methods_paragraph, references
 from qc.report.model_pages import copy_model_pages
+from qc.report.own_pages import is_our_page, require_own_reports
 from qc.report.ratings_data import write_ratings_script
 from qc.report.scan_page import ScanRecord, flattened, scan_contents, short
 
-_BRAND = b'index.html">brainprep</a>'  # in the navigation bar of every page
 _ASSETS = files(__package__) / "assets"
 _PICTURES = {".webp": read_sheet, ".svg": lambda folder: as_svg(read_outlines(folder)).encode()}
 
@@ -90,7 +89,7 @@ def write_reports(
                 _copy_picture(folders[content["scan_id"]], page.with_suffix(suffix))
                 wanted.add(page.with_suffix(suffix))
     for page in {path.with_suffix(".html") for path in destination.glob("scans/*") if path not in wanted}:
-        if _is_our_page(page):
+        if is_our_page(page):
             for path in {page.with_suffix(suffix) for suffix in (*_PICTURES, ".html")} - wanted:
                 path.unlink(missing_ok=True)
 
@@ -122,7 +121,7 @@ def _write_change(
             _write_if_changed(destination / path, template.render(content, pages=names))
             wanted.add(destination / path)
     for page in {destination / "change.html", *destination.glob("people/*.html")} - wanted:
-        if _is_our_page(page):
+        if is_our_page(page):
             page.unlink()
     return bool(wanted)
 
@@ -131,25 +130,6 @@ def has_current_scripts(destination: Path) -> bool:
     """Whether this version of brainprep wrote the folder."""
     copies = {destination / "assets" / asset.name: asset for asset in _ASSETS.iterdir()}
     return all(copy.is_file() and copy.read_bytes() == asset.read_bytes() for copy, asset in copies.items())
-
-
-def require_own_reports(destination: Path) -> None:
-    """Refuse a folder in which someone else's page would be replaced."""
-    index = destination / "index.html"
-    if _is_our_page(index):
-        return
-    others = [destination] if destination.is_file() else [index] if index.exists() else []
-    others += [page for page in destination.glob("scans/*.html") if not _is_our_page(page)]
-    # A power cut can leave one of our own pages empty.
-    if others := [path for path in others if path.stat().st_size]:
-        raise UsageError(
-            f"brainprep did not make {others[0]}, and will not replace it.",
-            "Move it, or choose another OUTPUT.",
-        )
-
-
-def _is_our_page(path: Path) -> bool:
-    return path.is_file() and _BRAND in path.read_bytes()
 
 
 def _environment(simulated: bool) -> Environment:

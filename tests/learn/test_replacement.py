@@ -133,7 +133,7 @@ def test_a_swap_that_is_cut_short_is_finished_without_fitting_again(output, file
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", failing)
         train(output, new)
-    monkeypatch.setattr("brainprep.learn.jobs.fit_run", None)
+    monkeypatch.setattr("brainprep.learn.fitting.fit_run", None)
     assert train(output, new)["internal"]["n"] == 100
 
 

@@ -9,8 +9,9 @@ from brainprep.cohort.names import scan_of
 from brainprep.cohort.overflow import UNWRAPPED
 from brainprep.config import parse_config
 from brainprep.core.records import InputChecksum, Record, Result
-from brainprep.steps.measure import is_measured, measure
+from brainprep.steps.measure import measure
 from brainprep.steps.plan import Setup
+from brainprep.steps.records import is_measured
 from brainprep.steps.scan_jobs import ScanWork
 from qc.files import read_measures
 from qc.images import ArrayImage

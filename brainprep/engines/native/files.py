@@ -8,8 +8,8 @@ import torch
 from nibabel import orientations
 
 from brainprep.engines.native.volume import Volume, relabel_aligned
-from featurestore.files import atomic
 from featurestore.grids import Grid
+from featurestore.image_files import load_nifti, save_nifti
 
 _RAS = orientations.axcodes2ornt("RAS")
 
@@ -22,13 +22,13 @@ def to_ras(data: np.ndarray, affine: np.ndarray) -> Volume:
 
 
 def load(path: Path) -> Volume:
-    image = nib.Nifti1Image.from_filename(path)
+    image = load_nifti(path)
     labels = image.get_data_dtype() == np.uint8 and image.dataobj.slope == 1  # type: ignore[attr-defined]
     return to_ras(np.asarray(image.dataobj, np.uint8 if labels else np.float32), image.affine)
 
 
 def load_warp(path: Path) -> Volume:
-    image = nib.Nifti1Image.from_filename(path)
+    image = load_nifti(path)
     return Volume(
         torch.as_tensor(image.get_fdata(dtype=np.float32))[:, :, :, 0].movedim(-1, 0).contiguous(),
         image.affine,
@@ -46,8 +46,7 @@ def save(volume: Volume, path: Path, *, template_space: bool = False, dtype: typ
     image.set_qform(volume.affine, "mni" if template_space else "scanner")
     image.header.set_xyzt_units("mm")
     image.header.set_intent("none" if data.ndim == 3 else "displacement vector")
-    with atomic(path) as partial:
-        image.to_filename(partial, dtype=dtype)
+    save_nifti(image, path, dtype)
 
 
 def save_on_scan_grid(labels: Volume, scan: Grid, path: Path) -> None:

@@ -15,6 +15,9 @@ from brainprep.core.edits import BRAIN_MASK, LESION, WHITE_MATTER
 from brainprep.core.records import Result
 from brainprep.engines.native import files
 from brainprep.engines.native.filters import quantile
+from brainprep.engines.native.quasiraw import run_quasiraw
+from brainprep.engines.native.tiv import estimate_tiv
+from brainprep.engines.native.vbm import run_vbm
 from brainprep.engines.native.volume import Volume, bounding_box, relabel_aligned, resample_aligned
 from featurestore.files import atomic
 from featurestore.grids import Grid
@@ -43,8 +46,6 @@ def load_lesion(path: Paths) -> Volume | None:
 
 
 def quasiraw(source: Path, path: Paths, _earlier: dict[str, Result], edits: Edits = NO_EDITS) -> Result:
-    from brainprep.engines.native.quasiraw import run_quasiraw
-
     scan = read_scan(source)
     brain_mask, lesion = load_edit(edits, BRAIN_MASK, scan), load_edit(edits, LESION, scan)
     found = run_quasiraw(files.to_ras(scan.data, scan.affine), brain_mask=brain_mask, lesion=lesion)
@@ -75,9 +76,6 @@ def _volume_ml(mask: Volume) -> float:
 
 
 def vbm(_source: Path, path: Paths, earlier: dict[str, Result], _edits: Edits = NO_EDITS) -> Result:
-    from brainprep.engines.native.tiv import estimate_tiv
-    from brainprep.engines.native.vbm import run_vbm
-
     corrected = files.load(path("corrected"))
     mask = relabel_aligned(files.load(path("mask")), corrected.grid)
     mask = mask.like(mask.data.bool())

@@ -35,7 +35,7 @@ def _methods(stream: str, recipe: Recipe) -> str:
     return f"The {stream} stream followed version {version} of the native recipe: see that release's manual."
 
 
-def _stage(stream: str, *roles: str, **fields: Any) -> Stage:
+def _stage(stream: str, *roles: str, modules: tuple[str, ...] = (), **fields: Any) -> Stage:
     return Stage(
         stream=stream,
         run=partial(_run, stream),
@@ -49,6 +49,7 @@ def _stage(stream: str, *roles: str, **fields: Any) -> Stage:
         resources=resources,
         uses_device=True,
         libraries=("torch", "numpy", "scipy", "numba", "nibabel"),
+        modules=("brainprep.engines.native.jobs", *modules),
         **fields,
     )
 
@@ -72,6 +73,7 @@ STAGES = (
         *("white_L", "white_R", "pial_L", "pial_R", "maps_L", "maps_R", "xhemi"),
         needs=("quasiraw", "vbm"),
         coarsest_mm=1.5,
+        modules=("brainprep.engines.native.surface.stream",),
         cost=Cost(core_seconds=28, megabytes=40, memory_mb=1500, minutes=3),
     ),
 )

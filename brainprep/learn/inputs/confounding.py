@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 SIGNIFICANCE = 0.05
 
@@ -18,9 +18,11 @@ def site_predicts(labels: np.ndarray, sites: np.ndarray, groups: np.ndarray, *, 
     if count < 2 or frame["label"].nunique() < 2:
         return False
     if classes:
-        return bool(stats.chi2_contingency(pd.crosstab(frame["site"], frame["label"])).pvalue < SIGNIFICANCE)
+        return bool(
+            scipy.stats.chi2_contingency(pd.crosstab(frame["site"], frame["label"])).pvalue < SIGNIFICANCE
+        )
     within = (frame["label"] - frame.groupby("site")["label"].transform("mean")).pow(2).sum()
     if not within:
         return True
     between, left = frame["label"].var(ddof=0) * len(frame) - within, len(frame) - count
-    return bool(stats.f.sf(between / (count - 1) / (within / left), count - 1, left) < SIGNIFICANCE)
+    return bool(scipy.stats.f.sf(between / (count - 1) / (within / left), count - 1, left) < SIGNIFICANCE)

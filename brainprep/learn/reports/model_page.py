@@ -16,6 +16,7 @@ from brainprep.learn.evaluation.explain import Explanation
 from brainprep.learn.inputs.splits import TESTS
 from brainprep.learn.inputs.target import Target
 from brainprep.learn.reports import figures, model_tables, wording
+from brainprep.learn.reports.page_file import write_page
 from qc.pages import STYLE, Page
 
 Plot = tuple[str, Callable[[Axes], None]]
@@ -29,26 +30,17 @@ class PlotData(NamedTuple):
     explanation: Explanation | None
 
 
-def write(folder: Path, summary: dict[str, Any], data: PlotData | None = None, config: str = "") -> None:
-    """Write the page for the content of `metrics.json`. A skipped experiment has nothing to plot."""
+def write(folder: Path, summary: dict[str, Any], data: PlotData, config: str) -> None:
+    """Write the page for the content of `metrics.json`."""
     page, content = Page(), dict[str, Any]()
-    if data:
-        content["tests"] = {test: _test(page, summary, test) for test in TESTS if test in summary}
-        with matplotlib.rc_context(STYLE):
-            content["plots"] = [page.figure(title, _plot(draw)) for title, draw in _plots(summary, data)]
-            content["embeddings"] = [page.figure(*titled) for titled in _embeddings(data)]
-            content["brains"] = [page.figure(*titled) for titled in _brains(data.explanation)]
-        others = model_tables.others(summary, data.explanation)
-        content["tables"] = {name: page.table(name, rows) for name, rows in others.items()}
-    page.write(
-        folder,
-        "brainprep.learn.reports",
-        "report.html",
-        name=summary["name"],
-        summary=summary,
-        config=config,
-        **content,
-    )
+    content["tests"] = {test: _test(page, summary, test) for test in TESTS if test in summary}
+    with matplotlib.rc_context(STYLE):
+        content["plots"] = [page.figure(title, _plot(draw)) for title, draw in _plots(summary, data)]
+        content["embeddings"] = [page.figure(*titled) for titled in _embeddings(data)]
+        content["brains"] = [page.figure(*titled) for titled in _brains(data.explanation)]
+    others = model_tables.others(summary, data.explanation)
+    content["tables"] = {name: page.table(name, rows) for name, rows in others.items()}
+    write_page(page, folder, summary, config, **content)
 
 
 def _test(page: Page, summary: dict[str, Any], test: str) -> dict[str, Any]:
