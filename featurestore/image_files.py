@@ -39,7 +39,7 @@ def gifti_bytes(image: nib.GiftiImage) -> bytes:
     outline, packed = copy(image), []
     outline.darrays = [copy(array) for array in image.darrays]
     for array in outline.darrays:
-        values = np.asarray(array.data, nib.nifti1.data_type_codes.dtype[array.datatype])
+        values = np.asarray(array.data, str(nib.nifti1.data_type_codes.label[array.datatype]))
         packed.append(b64encode(isal_zlib.compress(values.tobytes(), _LEVEL)))
         array.data = values[:0]
         array.encoding = nib.gifti.util.gifti_encoding_codes.code["B64GZ"]
