@@ -8,9 +8,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from brainprep.engines.native.surface import measures, topology
+from brainprep.engines.native.surface.coarsening import CoarseMesh
 from brainprep.engines.native.surface.collisions import crossing_faces, untangle
 from brainprep.engines.native.surface.compiled import kernel_folder
-from brainprep.engines.native.surface.folding import register_folds
+from brainprep.engines.native.surface.folding import register_folds, registered
 from brainprep.engines.native.surface.inflation import inflate
 from brainprep.engines.native.surface.mesh import Mesh, unit
 from brainprep.engines.native.surface.sphere import flipped_faces, unflip
@@ -92,7 +93,7 @@ def test_measures_of_concentric_spheres(ball):
 def test_a_dent_has_positive_depth_and_curvature(ball):
     mesh, sphere = ball
     dented = sphere * (30 - 6 * np.exp((sphere[:, 2:] - 1) * 25))
-    assert inflate(mesh, dented).sulc[2] > 2
+    assert inflate(CoarseMesh(mesh), dented).sulc[2] > 2
     assert measures.curvatures(mesh, dented)[0][2] > 0
 
 
@@ -120,7 +121,8 @@ def test_phantom_thickness(millimetres):
 def test_folds_undo_a_rotation_of_the_sphere(templates):
     sphere, folds = template_array("folds_sphere"), template_array("lh.folds")
     turned = Rotation.from_euler("xy", (6, 5), degrees=True).apply(sphere)
-    error = np.linalg.norm(register_folds(turned, folds, sphere, folds) - sphere, axis=1)
+    shifts = register_folds(turned, folds.T, sphere, folds.T)
+    error = np.linalg.norm(registered(turned, shifts) - sphere, axis=1)
     assert error.mean() < 0.15 * np.linalg.norm(turned - sphere, axis=1).mean()
 
 

@@ -1,4 +1,8 @@
-"""How our kernels are compiled: once, into a cache, and free to run side by side in threads."""
+"""How our kernels are compiled: once, into a cache, and free to run side by side in threads.
+
+Kernels hold plain loops, and their callers allocate the arrays: Numba takes up to seconds to compile one
+array expression or slice assignment. Indices are unsigned where that spares the test for a negative one.
+"""
 
 import os
 from collections.abc import Callable
@@ -24,4 +28,4 @@ if _FOLDER:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    return numba.njit(cache=bool(_FOLDER), nogil=True, error_model="numpy")(function)
+    return numba.njit(cache=bool(_FOLDER), nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)

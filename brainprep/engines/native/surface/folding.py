@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import normalize
+from nibabel.affines import apply_affine
+from scipy import sparse
 
 from brainprep.engines.native.filters import gradient
-from brainprep.engines.native.volume import Volume, box_grid, sample, transform
-from featurestore.grids import Grid
+from brainprep.engines.native.surface.mesh import lengths, scaled, unit
+from brainprep.engines.native.volume import Volume, box_grid, sample
 
 RADIUS_MM = 100.0  # of FreeSurfer's sphere, on which all lengths here are measured
-POINTS = 25_000
 DAMPING = 0.003  # in (standard deviations per mm) squared: featureless patches do not move
+FINEST_MM = 2.3  # of a grid
 
 
 class FoldingLevel(NamedTuple):
@@ -27,34 +27,46 @@ class FoldingLevel(NamedTuple):
     iterations: int
 
 
-LEVELS = (FoldingLevel(8, 0, 40, 14, 15), FoldingLevel(4, 0.4, 20, 9, 15), FoldingLevel(2, 0.6, 12, 6, 15))
+LEVELS = (FoldingLevel(8, 0, 40, 14, 15), FoldingLevel(4, 0.4, 20, 10, 12), FoldingLevel(2.3, 0.6, 12, 8, 10))
 
 
-def _cube(size: int) -> Grid:
-    return box_grid([np.full(3, -1.1 * RADIUS_MM), np.full(3, 1.1 * RADIUS_MM)], (size,) * 3)
+class _Pooling:
+    """Gaussian-weighted means of `(n, channels)` values at fixed points, on a coarse grid."""
 
+    def __init__(self, points: np.ndarray, sigma_mm: float) -> None:
+        spacing = max(0.8 * sigma_mm, FINEST_MM)
+        size = int(2 * RADIUS_MM / spacing) + 7
+        self.grid = box_grid(np.outer([-1, 1], [size * spacing / 2] * 3), (size,) * 3)
+        # Trilinear weights, on the way in and on the way out, add to the blur.
+        self.sigma_mm = np.sqrt(sigma_mm**2 - (spacing**2 - FINEST_MM**2) / 3)
+        self.weights = self._weights_at(points)
+        self.density = self._blurred(np.ones((len(points), 1), np.float32)) + 1e-6
 
-def _pooled(grid: Grid, points: Tensor, values: Tensor, sigma_mm: float) -> Volume:
-    """The Gaussian-weighted mean of `(channels, n)` values at scattered points."""
-    index = transform(np.linalg.inv(grid.affine), points)
-    low = index.floor()
-    share = index - low
-    strides = torch.tensor([grid.shape[1] * grid.shape[2], grid.shape[2], 1])
-    base, values = low.long() @ strides, torch.cat([values, torch.ones_like(values[:1])])
-    sums = values.new_zeros(len(values), int(np.prod(grid.shape)))
-    for corner in torch.cartesian_prod(*[torch.arange(2)] * 3):
-        sums.index_add_(
-            1, base + corner @ strides, values * torch.where(corner > 0, share, 1 - share).prod(1)
-        )
-    smooth = Volume(sums.view(-1, *grid.shape), grid.affine).smooth(sigma_mm).data
-    return Volume(smooth[:-1] / (smooth[-1] + 1e-6), grid.affine)
+    def _weights_at(self, points: np.ndarray) -> sparse.csr_array:
+        low, share = np.divmod(apply_affine(np.linalg.inv(self.grid.affine), points).astype(np.float32), 1)
+        x, y, z = np.stack([1 - share.T, share.T], -1)
+        weights = x[:, :, None, None] * y[:, None, :, None] * z[:, None, None]
+        strides = self.grid.shape[0] ** np.array([2, 1, 0])
+        voxels = (low.astype(int) @ strides)[:, None] + list(np.ndindex(2, 2, 2)) @ strides
+        rows = (weights.ravel(), voxels.ravel(), np.arange(0, weights.size + 1, 8))
+        return sparse.csr_array(rows, (len(points), np.prod(self.grid.shape)))
 
+    def _blurred(self, values: np.ndarray) -> torch.Tensor:
+        sums = torch.as_tensor((self.weights.T @ values).T.copy()).view(-1, *self.grid.shape)
+        return Volume(sums, self.grid.affine).smooth(self.sigma_mm).data
 
-def _standardised(points: Tensor, values: Tensor, blur_mm: float) -> Volume:
-    """Blurred maps with a mean of zero and a spread of one."""
-    field = _pooled(_cube(96), points, values, blur_mm)
-    read = sample(field, points)
-    return field.like((field.data - read.mean(1).view(-1, 1, 1, 1)) / read.std(1).view(-1, 1, 1, 1))
+    def field(self, values: np.ndarray) -> Volume:
+        return Volume(self._blurred(values) / self.density, self.grid.affine)
+
+    def read(self, field: Volume) -> np.ndarray:
+        return np.stack([self.weights @ channel for channel in field.data.flatten(1).cpu().numpy()], 1)
+
+    def standardised(self, values: np.ndarray) -> Volume:
+        """Blurred maps with a mean of zero and a spread of one."""
+        field = self.field(values)
+        read = self.read(field)
+        mean, spread = (torch.as_tensor(value).view(-1, 1, 1, 1) for value in (read.mean(0), read.std(0)))
+        return field.like((field.data - mean) / spread)
 
 
 def register_folds(
@@ -63,33 +75,38 @@ def register_folds(
     target_sphere: np.ndarray,
     target_folds: np.ndarray,
     ignored: np.ndarray | None = None,
-) -> np.ndarray:
-    """The vertices' places on the target's unit sphere. Folds are `(2, n)`: sulcal depth and curvature.
+) -> Volume:
+    """The shifts that take points of a unit sphere to the target's, for `registered`.
 
-    Vertices that are `ignored` do not pull, and follow their surroundings.
+    Folds are `(n, 2)`: sulcal depth and curvature. Points that are `ignored` do not pull.
     """
-    everything, own = torch.as_tensor(sphere * RADIUS_MM).float(), torch.as_tensor(folds)
-    target_points, target = torch.as_tensor(target_sphere * RADIUS_MM), torch.as_tensor(target_folds)
-    stride = max(len(everything) // POINTS, 1)
-    start, trust = everything[::stride], 1.0 if ignored is None else torch.as_tensor(~ignored[::stride])
-    grid = _cube(44)
-    field = Volume(torch.zeros(3, *grid.shape), grid.affine)
-    for stage in LEVELS:
-        weights = torch.tensor([[1.0], [stage.curvature_weight]])
-        moving = sample(_standardised(everything, own, max(stage.blur_mm, 1.5)), start) * weights
-        fixed = _standardised(target_points, target, max(stage.blur_mm, 2.0))
-        table = fixed.like(
-            torch.cat([fixed.data[None], gradient(fixed.data) / fixed.grid.spacing_mm[0]]).flatten(0, 1)
-        )
-        for _ in range(stage.iterations):
-            shift = sample(field, start)
-            outward = normalize(start + shift.T)
-            read = sample(table, outward * RADIUS_MM).view(4, 2, -1) * weights
+    start, target = (RADIUS_MM * points.astype(np.float32) for points in (sphere, target_sphere))
+    trust = np.ones((len(start), 1), bool) if ignored is None else ~ignored[:, None]
+    shift = np.zeros_like(start)
+    for level in LEVELS:
+        weights = np.array([1, level.curvature_weight], np.float32)
+        own = _Pooling(start, level.blur_mm)
+        moving = own.read(own.standardised(folds)).T * weights[:, None]
+        fixed = _Pooling(target, level.blur_mm).standardised(target_folds)
+        slopes = gradient(fixed.data) / fixed.grid.spacing_mm[0]
+        table = fixed.like(torch.cat([fixed.data[None], slopes]).flatten(0, 1))
+        steps, fields = _Pooling(start, level.step_sigma_mm), _Pooling(start, level.field_sigma_mm)
+        for _ in range(level.iterations):
+            outward = unit(start + shift)
+            read = _read(table, outward).reshape(4, 2, -1) * weights[:, None]
             slope = read[1:] - outward.T[:, None] * (read[1:] * outward.T[:, None]).sum(0)
-            terms = torch.cat([(slope * (moving - read[0])).sum(1), slope.square().sum((0, 1))[None]])
-            pooled = sample(_pooled(grid, start, terms * trust, stage.step_sigma_mm), start)
-            step = pooled[:3] / (pooled[3] + DAMPING)
-            field = _pooled(
-                grid, start, shift + step / (step.norm(dim=0) / 2).clamp(min=1), stage.field_sigma_mm
-            )
-    return normalize(everything + sample(field, everything).T).cpu().numpy()
+            terms = np.vstack([(slope * (moving - read[0])).sum(1), np.square(slope).sum((0, 1))])
+            pooled = steps.read(steps.field(terms.T * trust))
+            step = pooled[:, :3] / (pooled[:, 3:] + DAMPING)
+            field = fields.field(shift + scaled(step, 1 / np.maximum(lengths(step) / 2, 1)))
+            shift = fields.read(field)
+    return field
+
+
+def registered(sphere: np.ndarray, shifts: Volume) -> np.ndarray:
+    """Where points of the unit sphere lie on the target's."""
+    return unit(RADIUS_MM * sphere + _read(shifts, sphere).T)
+
+
+def _read(field: Volume, sphere: np.ndarray) -> np.ndarray:
+    return sample(field, torch.as_tensor(RADIUS_MM * sphere, dtype=torch.float32)).cpu().numpy()

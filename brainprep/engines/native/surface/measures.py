@@ -3,50 +3,56 @@
 import numpy as np
 
 from brainprep.engines.native.surface.compiled import kernel
-from brainprep.engines.native.surface.mesh import Mesh
+from brainprep.engines.native.surface.mesh import Mesh, rows_of
 from brainprep.engines.native.surface.placement import THICKEST_MM
 
 
 def thickness(mesh: Mesh, white: np.ndarray, pial: np.ndarray) -> np.ndarray:
     """The mean of the shortest distances from white to pial and back (Fischl and Dale, 2000), in mm."""
-    rings = mesh.two_rings
-    there, back = (_nearest(a, b, rings.indptr, rings.indices) for a, b in ((white, pial), (pial, white)))
+    there, back = np.empty((2, mesh.size), np.float32)
+    white, pial = (np.ascontiguousarray(vertices, np.float32) for vertices in (white, pial))
+    _nearest(white, pial, *rows_of(mesh.two_rings), there)
+    _nearest(pial, white, *rows_of(mesh.two_rings), back)
     return (there.clip(max=THICKEST_MM) + back.clip(max=THICKEST_MM)) / 2
 
 
 @kernel
-def _nearest(one: np.ndarray, other: np.ndarray, starts: np.ndarray, rings: np.ndarray) -> np.ndarray:
+def _nearest(
+    one: np.ndarray, other: np.ndarray, starts: np.ndarray, rings: np.ndarray, distances: np.ndarray
+) -> None:
     """Walk downhill over `other` from each vertex's twin, which keeps the search on its own side of a
     gyrus.
     """
-    distances = np.empty(len(one), np.float32)
     for v in range(len(one)):
-        best, at, before = np.inf, v, -1
+        best, at, before = np.float32(np.inf), np.int64(v), -1
         while at != before:
             before = at
-            for w in rings[starts[before] : starts[before + 1]]:
-                square = (
-                    (other[w, 0] - one[v, 0]) ** 2
-                    + (other[w, 1] - one[v, 1]) ** 2
-                    + (other[w, 2] - one[v, 2]) ** 2
-                )
+            for slot in range(starts[before], starts[before + 1]):
+                w = rings[slot]
+                x, y, z = other[w, 0] - one[v, 0], other[w, 1] - one[v, 1], other[w, 2] - one[v, 2]
+                square = x * x + y * y + z * z
                 if square < best:
                     best, at = square, w
         distances[v] = np.sqrt(best)
-    return distances
 
 
 def curvatures(mesh: Mesh, vertices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean (1/mm; positive in sulci) and Gaussian (1/mm²) curvature, from a quadric through two rings."""
-    rings = mesh.two_rings
-    return _quadrics(vertices, mesh.normals(vertices), rings.indptr, rings.indices)
+    mean, gauss = np.empty((2, mesh.size), np.float32)
+    vertices = np.ascontiguousarray(vertices, np.float32)
+    _quadrics(vertices, mesh.normals(vertices), *rows_of(mesh.two_rings), mean, gauss)
+    return mean, gauss
 
 
 @kernel
 def _quadrics(
-    vertices: np.ndarray, normals: np.ndarray, starts: np.ndarray, rings: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    mean, gauss = np.zeros(len(vertices), np.float32), np.zeros(len(vertices), np.float32)
+    vertices: np.ndarray,
+    normals: np.ndarray,
+    starts: np.ndarray,
+    rings: np.ndarray,
+    mean: np.ndarray,
+    gauss: np.ndarray,
+) -> None:
     for v in range(len(vertices)):
         nx, ny, nz = normals[v, 0], normals[v, 1], normals[v, 2]
         ax, ay, az = (-ny, nx, 0 * nx) if abs(nz) < 0.8 else (0 * nx, -nz, ny)
@@ -80,7 +86,6 @@ def _quadrics(
         q = (c12 * h1 + c22 * h2 + c23 * h3) / determinant
         r = (c13 * h1 + c23 * h2 + c33 * h3) / determinant
         mean[v], gauss[v] = (p + r) / 2, p * r - q * q
-    return mean, gauss
 
 
 def grey_volumes(mesh: Mesh, white: np.ndarray, pial: np.ndarray) -> np.ndarray:

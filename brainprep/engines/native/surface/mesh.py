@@ -31,33 +31,90 @@ class Mesh:
 
     def smooth(self, values: np.ndarray, passes: int = 1, rate: float = 1.0) -> np.ndarray:
         """Move each value toward its neighbours' mean. Values are `(n,)` or `(n, 3)`."""
-        values = np.array(values, np.float32, order="C")
+        values = np.ascontiguousarray(values, np.float32)
         run = _smooth_scalars if values.ndim == 1 else _smooth_vectors
-        return run(values, self.links.indptr, self.links.indices, passes, np.float32(rate))
+        for _ in range(passes):
+            old, values = values, np.empty_like(values)
+            run(old, *rows_of(self.links), np.float32(rate), values)
+        return values
 
     def normals(self, vertices: np.ndarray) -> np.ndarray:
         """Outward unit normals, from faces weighted by area."""
-        return _normals(vertices, self.faces)
+        sums = np.zeros((self.size, 3), np.float32)
+        _add_normals(np.ascontiguousarray(vertices, np.float32), self.faces.view(np.uint32), sums)
+        return unit(sums)
+
+    def face_normals(self, vertices: np.ndarray) -> np.ndarray:
+        """Each is twice as long as its face's area."""
+        normals = np.empty(self.faces.shape, np.float32)
+        _face_normals(np.ascontiguousarray(vertices, np.float32), self.faces.view(np.uint32), normals)
+        return normals
 
     def face_areas(self, vertices: np.ndarray) -> np.ndarray:
-        return _face_areas(vertices, self.faces)
+        return lengths(self.face_normals(vertices)) / 2
 
     def to_vertices(self, per_face: np.ndarray) -> np.ndarray:
         """Each face's value, shared equally among its corners."""
         return np.bincount(self.faces.ravel(), np.repeat(per_face / 3, 3), self.size)
 
+    def corners_of(self, chosen_faces: np.ndarray) -> np.ndarray:
+        """Whether each vertex belongs to one of the chosen faces."""
+        chosen = np.zeros(self.size, bool)
+        chosen[self.faces[np.flatnonzero(chosen_faces)]] = True
+        return chosen
+
+    def faces_at(self, chosen: np.ndarray) -> np.ndarray:
+        """Whether each face has one of the chosen vertices."""
+        corners = chosen.take(self.faces)
+        return corners[:, 0] | corners[:, 1] | corners[:, 2]
+
     def grow(self, chosen: np.ndarray, rings: int = 1) -> np.ndarray:
+        chosen, front = chosen.copy(), np.flatnonzero(chosen)
         for _ in range(rings):
-            chosen = chosen | (self.links @ chosen)
+            before = chosen.copy()
+            chosen[self.links[front].indices] = True
+            front = np.flatnonzero(chosen & ~before)
         return chosen
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(dot(vectors, vectors)), 1e-12)[:, None]
+def rows_of(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """For a kernel: where each row starts, and the columns of all rows."""
+    starts, columns = (array.astype(np.int32, copy=False) for array in (matrix.indptr, matrix.indices))
+    return starts.view(np.uint32), columns.view(np.uint32)
 
 
 def dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", one, other)
+    products = np.empty(len(one), np.float32)
+    _dot(np.ascontiguousarray(one, np.float32), np.ascontiguousarray(other, np.float32), products)
+    return products
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(dot(vectors, vectors))
+
+
+def scaled(vectors: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """`vectors * factors[:, None]`, for which NumPy takes five times as long."""
+    result = np.empty(vectors.shape, np.float32)
+    _scale(np.ascontiguousarray(vectors, np.float32), np.ascontiguousarray(factors, np.float32), result)
+    return result
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return scaled(vectors, 1 / (lengths(vectors) + 1e-20))
+
+
+@kernel
+def _dot(one: np.ndarray, other: np.ndarray, products: np.ndarray) -> None:
+    for v in range(len(one)):
+        products[v] = one[v, 0] * other[v, 0] + one[v, 1] * other[v, 1] + one[v, 2] * other[v, 2]
+
+
+@kernel
+def _scale(vectors: np.ndarray, factors: np.ndarray, result: np.ndarray) -> None:
+    for v in range(len(vectors)):
+        for axis in range(3):
+            result[v, axis] = vectors[v, axis] * factors[v]
 
 
 @kernel
@@ -77,17 +134,13 @@ def cross(vertices: np.ndarray, a: int, b: int, c: int) -> tuple[float, float, f
 
 
 @kernel
-def _face_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    areas = np.empty(len(faces), np.float32)
+def _face_normals(vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> None:
     for f in range(len(faces)):
-        x, y, z = cross(vertices, faces[f, 0], faces[f, 1], faces[f, 2])
-        areas[f] = np.sqrt(x * x + y * y + z * z) / 2
-    return areas
+        normals[f, 0], normals[f, 1], normals[f, 2] = cross(vertices, faces[f, 0], faces[f, 1], faces[f, 2])
 
 
 @kernel
-def _normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    sums = np.zeros_like(vertices)
+def _add_normals(vertices: np.ndarray, faces: np.ndarray, sums: np.ndarray) -> None:
     for f in range(len(faces)):
         x, y, z = cross(vertices, faces[f, 0], faces[f, 1], faces[f, 2])
         for corner in range(3):
@@ -95,42 +148,31 @@ def _normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
             sums[v, 0] += x
             sums[v, 1] += y
             sums[v, 2] += z
-    for v in range(len(sums)):
-        length = np.sqrt(sums[v, 0] ** 2 + sums[v, 1] ** 2 + sums[v, 2] ** 2) + 1e-20
-        for axis in range(3):
-            sums[v, axis] /= length
-    return sums
 
 
 @kernel
 def _smooth_scalars(
-    old: np.ndarray, starts: np.ndarray, links: np.ndarray, passes: int, rate: float
-) -> np.ndarray:
-    new = np.empty_like(old)
-    for _ in range(passes):
-        for v in range(len(old)):
-            total = np.float32(0)
-            for link in range(starts[v], starts[v + 1]):
-                total += old[np.uint32(links[link])]
-            new[v] = old[v] + rate * (total / np.float32(starts[v + 1] - starts[v]) - old[v])
-        old, new = new, old
-    return old
+    old: np.ndarray, starts: np.ndarray, links: np.ndarray, rate: float, new: np.ndarray
+) -> None:
+    for v in range(len(old)):
+        total, link, end = np.float32(0), np.uint64(starts[v]), starts[v + 1]
+        share = rate / np.float32(end - link)
+        while link < end:  # as a `range`, so short a loop is unrolled, and slower
+            total += old[links[link]]
+            link += np.uint64(1)
+        new[v] = (np.float32(1) - rate) * old[v] + share * total
 
 
 @kernel
 def _smooth_vectors(
-    old: np.ndarray, starts: np.ndarray, links: np.ndarray, passes: int, rate: float
-) -> np.ndarray:
-    new = np.empty_like(old)
-    for _ in range(passes):
-        for v in range(len(old)):
-            x = y = z = np.float32(0)
-            for link in range(starts[v], starts[v + 1]):
-                other = np.uint32(links[link])
-                x, y, z = x + old[other, 0], y + old[other, 1], z + old[other, 2]
-            share, kept = rate / np.float32(starts[v + 1] - starts[v]), np.float32(1) - rate
-            new[v, 0] = kept * old[v, 0] + share * x
-            new[v, 1] = kept * old[v, 1] + share * y
-            new[v, 2] = kept * old[v, 2] + share * z
-        old, new = new, old
-    return old
+    old: np.ndarray, starts: np.ndarray, links: np.ndarray, rate: float, new: np.ndarray
+) -> None:
+    for v in range(len(old)):
+        x = y = z = np.float32(0)
+        for link in range(starts[v], starts[v + 1]):
+            other = links[link]
+            x, y, z = x + old[other, 0], y + old[other, 1], z + old[other, 2]
+        share, kept = rate / np.float32(starts[v + 1] - starts[v]), np.float32(1) - rate
+        new[v, 0] = kept * old[v, 0] + share * x
+        new[v, 1] = kept * old[v, 1] + share * y
+        new[v, 2] = kept * old[v, 2] + share * z

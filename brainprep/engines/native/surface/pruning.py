@@ -31,7 +31,7 @@ def without_threads(margin: np.ndarray) -> tuple[np.ndarray, np.ndarray, Mesh]:
         threads = mesh.to_vertices(mesh.face_areas(smooth)) < COLLAPSED
         if threads.sum() < HARMLESS:
             break
-        hollow = mesh.smooth(dot(smooth - corners, mesh.normals(corners.astype(np.float32))), 3) > 0
+        hollow = mesh.smooth(dot(smooth - corners, mesh.normals(corners)), 3) > 0
         margin = np.where(ball, margin.clip(min=0.05), margin.clip(max=-0.05))
         for offset in product((-0.5, 0.5), repeat=3):
             margin[tuple((corners[threads] + offset).astype(int).T)] = np.where(hollow[threads], 0.5, -1)

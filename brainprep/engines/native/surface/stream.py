@@ -13,21 +13,19 @@ from brainprep.engines.native.device import same_device
 from brainprep.engines.native.filters import dilate
 from brainprep.engines.native.lesion_mask import MOST_COVERED, covered_share
 from brainprep.engines.native.surface import measures, topology
-from brainprep.engines.native.surface.collisions import crossing_faces
+from brainprep.engines.native.surface.coarsening import CoarseMesh
 from brainprep.engines.native.surface.filling import Filled, fill_hemisphere
-from brainprep.engines.native.surface.folding import register_folds
+from brainprep.engines.native.surface.folding import register_folds, registered
 from brainprep.engines.native.surface.inflation import inflate
-from brainprep.engines.native.surface.mesh import Mesh
+from brainprep.engines.native.surface.mesh import Mesh, unit
 from brainprep.engines.native.surface.placement import place_pial, place_white
 from brainprep.engines.native.surface.pruning import without_threads
 from brainprep.engines.native.surface.sphere import to_sphere, unflip
 from brainprep.engines.native.volume import Volume, relabel_aligned, sample, transform
 from brainprep.templates.cache import template_array
 from featurestore.cortex import DESIKAN, DESTRIEUX, HEMISPHERES
-from featurestore.errors import ScanError
 
 PARCELLATIONS = {"desikan": DESIKAN, "destrieux": DESTRIEUX}
-MOST_CROSSING = 0.001  # of the faces
 SEAM_VOXELS = 2
 CURV_PASSES = 10  # FreeSurfer's smoothing of ?h.curv
 
@@ -88,7 +86,7 @@ def white_surface(filled: Filled) -> tuple[Mesh, np.ndarray]:
     margin = filled.scale.like(
         torch.as_tensor(np.where(ball == (filled.margin > 0), sure, 0.15) * np.where(ball, 1, -1)).float()
     )
-    vertices = apply_affine(filled.scale.affine, corners).astype(np.float32)
+    vertices = apply_affine(filled.scale.affine, corners).astype(np.float32, order="C")
     return mesh, place_white(mesh, vertices, filled.scale, margin)
 
 
@@ -139,27 +137,26 @@ def region_tables(
 
 def _hemisphere(filled: Filled, guide: np.ndarray, side: str, lesion: Volume | None) -> Hemisphere:
     mesh, white = white_surface(filled)
-    inflated, sulc = inflate(mesh, white)
+    coarse = CoarseMesh(mesh)
+    inflated, sulc = inflate(coarse, white)
     mean, gauss = measures.curvatures(mesh, white)
     curv = mesh.smooth(mean, CURV_PASSES, 6 / 7)
 
     atlas_sphere = template_array(f"{side}.sphere")
-    sphere = to_sphere(mesh, white, guide, atlas_sphere)
-    sphere = register_folds(
-        sphere,
-        np.stack([sulc, curv]),
+    sphere = to_sphere(coarse, white, guide, atlas_sphere)
+    shifts = register_folds(
+        unit(coarse.means(sphere)),
+        np.stack([coarse.means(sulc), coarse.means(curv)], 1),
         template_array("folds_sphere"),
-        template_array(f"{side}.folds"),
-        _in_lesion(lesion, white),
+        template_array(f"{side}.folds").T,
+        coarse.means(_in_lesion(lesion, white)) > 0.5,
     )
-    sphere = unflip(mesh, sphere)
-    on_atlas = KDTree(atlas_sphere).query(sphere)[1]
+    sphere = unflip(mesh, registered(sphere, shifts))
+    on_atlas = KDTree(atlas_sphere, balanced_tree=False).query(sphere)[1]
     labels = {name: template_array(f"{side}.{name}")[on_atlas] for name in PARCELLATIONS}
 
     cortex = (labels["desikan"] > 0) | (labels["destrieux"] > 0)
     pial = place_pial(mesh, white, filled.scale, cortex)
-    if max(crossing_faces(mesh, surface).mean() for surface in (white, pial)) > MOST_CROSSING:
-        raise ScanError("The cortical surfaces cross themselves, and could not be untangled.")
     covered = cortex & _in_lesion(lesion, white, (white + pial) / 2, pial)
     thickness = measures.thickness(mesh, white, pial) * cortex
     tables = region_tables(mesh, white, pial, thickness, (mean, gauss), labels, covered)

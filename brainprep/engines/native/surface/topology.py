@@ -10,7 +10,8 @@ from itertools import product
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import connected_components
 
 from brainprep.engines.native.masks import fill_holes, largest_part
 from brainprep.engines.native.surface.compiled import kernel
@@ -22,7 +23,7 @@ LEVELS = 256  # of priority
 REPAIRS = [
     (cut, limit / (3 if cut else 1)) for limit in (3, 12, 48, 200, *[np.inf] * 6) for cut in (False, True)
 ]
-_CUBE = np.ones((3, 3, 3), bool)
+BLOCK = 1024  # vertices that stay together in the cache
 
 
 def euler_number(mask: np.ndarray) -> int:
@@ -42,7 +43,7 @@ def solid_mask(margin: np.ndarray) -> np.ndarray:
     Contacts by an edge or a corner are bridged.
     """
     mask = np.ascontiguousarray(margin > 0).view(np.uint8)
-    _bridge(mask.ravel(), margin.ravel(), mask.shape[1] * mask.shape[2], mask.shape[2], _CRITICAL)
+    _bridge(mask.ravel(), margin.ravel(), _offsets(mask, (0, 1)), _CRITICAL)
     return fill_holes(largest_part(torch.as_tensor(mask.view(bool)))).cpu().numpy()
 
 
@@ -51,36 +52,81 @@ def as_ball(margin: np.ndarray) -> np.ndarray:
 
     It is negative near the grid's edges.
     """
-    margin = margin.copy()
+    ball = np.zeros(margin.shape, bool)
+    for box in ndimage.find_objects((margin > 0).view(np.uint8)):
+        box = tuple(slice(max(side.start - 4, 0), side.stop + 4) for side in box)
+        ball[box] = _repaired(margin[box].copy())
+    return ball
+
+
+def _repaired(margin: np.ndarray) -> np.ndarray:
     for inside, limit in REPAIRS:
         mask = solid_mask(margin)
         if euler_number(mask) == 2:
             return mask
         side = mask == inside
-        evidence = np.where(mask == (margin > 0), np.abs(margin), np.float32(0.2))
-        left, count = ndimage.label(side & ~_grown(side, evidence, inside), _CUBE)
-        found = np.flatnonzero(left)
-        cost = np.bincount(left.flat[found], evidence.flat[found] + 0.1, count + 1)
-        margin = np.where(mask, evidence.clip(min=1e-3), -evidence)
-        margin.flat[found[cost[left.flat[found]] < limit]] = -1 if inside else 0.5
+        wrong = np.flatnonzero(mask != (margin > 0))
+        margin.flat[wrong] = np.where(mask.flat[wrong], 0.2, -0.2)
+        evidence = np.abs(margin)
+        found = np.flatnonzero(side & ~_grown(side, evidence, inside))
+        defects = _clusters(found, _offsets(mask, (-1, 0, 1)))
+        cost = np.bincount(defects, evidence.flat[found] + 0.1)
+        margin.flat[found[cost[defects] < limit]] = -1 if inside else 0.5
     raise ScanError("The white matter's surface has defects that could not be repaired.")
+
+
+def _offsets(image: np.ndarray, steps: tuple[int, ...]) -> np.ndarray:
+    """From a voxel to those of its block, in the flattened image."""
+    return np.array(list(product(steps, repeat=3))) @ [image.shape[1] * image.shape[2], image.shape[2], 1]
+
+
+def _clusters(voxels: np.ndarray, around: np.ndarray) -> np.ndarray:
+    """For each of a few sorted flat indices, the number of its connected part."""
+    neighbours = voxels[:, None] + around
+    places = np.searchsorted(voxels, neighbours).clip(max=len(voxels) - 1)
+    one, which = np.nonzero(voxels[places] == neighbours)
+    links = sparse.coo_array((np.ones(len(one), bool), (one, places[one, which])), (len(voxels),) * 2)
+    return connected_components(links, directed=False)[1]
 
 
 def _grown(side: np.ndarray, evidence: np.ndarray, inside: bool) -> np.ndarray:
     # Smoothing favours thick parts, so a handle is cut where it is both faint and thin.
-    sure = np.where(side, evidence, np.float32(0))
-    priority = (0.4 * sure + 0.6 * ndimage.uniform_filter(sure, 3)) * (LEVELS - 2) + 1
-    priority = np.where(side, priority, 0).astype(np.uint8)
-    region = np.zeros(side.shape, np.uint8)
+    sure = evidence * side
+    total = sure[:-2] + sure[1:-1] + sure[2:]
+    total = total[:, :-2] + total[:, 1:-1] + total[:, 2:]
+    total = total[..., :-2] + total[..., 1:-1] + total[..., 2:]
+    inner = (slice(2, -2),) * 3
+    priority = np.zeros(side.shape, np.uint8)
+    priority[inner] = (0.4 * sure[inner] + 0.6 / 27 * total[1:-1, 1:-1, 1:-1]) * (LEVELS - 2) + 1
+    priority *= side
     if inside:
-        region.flat[ndimage.uniform_filter(sure, 7).argmax()] = 1
+        region = np.zeros_like(side)
+        sparse_region = region[::2, ::2, ::2]
+        depth = ndimage.uniform_filter(sure[::2, ::2, ::2], 3) + side[::2, ::2, ::2]
+        sparse_region[np.unravel_index(depth.argmax(), depth.shape)] = True
     else:
-        region[:] = 1
-        region[2:-2, 2:-2, 2:-2] = 0
-    inner = np.zeros_like(priority)
-    inner[2:-2, 2:-2, 2:-2] = priority[2:-2, 2:-2, 2:-2]
-    _grow(region.ravel(), inner.ravel(), side.shape[1] * side.shape[2], side.shape[2])
-    return region.view(bool)
+        region = np.ones_like(side)
+        region[inner] = ~_hull(~side)[inner]
+    waiting = (priority > 0) & ~region
+    seeds = np.flatnonzero(waiting.ravel()[1:-1] & (region.ravel()[:-2] | region.ravel()[2:])) + 1
+    queues = np.full((2, LEVELS), -1, np.int32)
+    around, following = _offsets(side, (-1, 0, 1)), np.empty(side.size, np.int32)
+    _grow(region.view(np.uint8).ravel(), priority.ravel(), waiting.ravel(), seeds, around, queues, following)
+    return region
+
+
+def _hull(mask: np.ndarray) -> np.ndarray:
+    """A convex solid with up to 26 faces, two voxels or more from the mask. No defect lies outside it."""
+    x, y, z = np.ix_(*map(np.arange, mask.shape))
+    filled = mask.any(2, keepdims=True)
+    low, high = mask.argmax(2, keepdims=True), mask.shape[2] - 1 - mask[..., ::-1].argmax(2, keepdims=True)
+    bottom, top = np.zeros(filled.shape), np.full(filled.shape, np.inf)
+    for a, b in product((-1, 0, 1), repeat=2):
+        slope, gap = a * x + b * y, 2 * (1 + abs(a) + abs(b))
+        top = np.minimum(top, (high + slope)[filled].max() + gap - slope)
+        top[slope > slope[filled].max() + gap] = -1
+        bottom = np.maximum(bottom, (low + slope)[filled].min() - gap - slope)
+    return (z >= bottom) & (z <= top)
 
 
 def _critical_blocks() -> np.ndarray:
@@ -97,22 +143,23 @@ _CRITICAL = _critical_blocks()
 
 
 @kernel
-def _bridge(mask: np.ndarray, margin: np.ndarray, dx: int, dy: int, critical: np.ndarray) -> None:
-    corners = np.array([0, 1, dy, dy + 1, dx, dx + 1, dx + dy, dx + dy + 1])
+def _bridge(mask: np.ndarray, margin: np.ndarray, corners: np.ndarray, critical: np.ndarray) -> None:
+    dy, dx = np.uint64(corners[2]), np.uint64(corners[4])
     changed = True
     while changed:
-        changed = False
+        changed, block = False, 0
         for v in range(len(mask) - corners[7]):
-            block = 0
-            for bit in range(8):
-                block += mask[v + corners[bit]] << bit
-            if critical[block]:
+            ahead = np.uint64(v + 1)  # the block slides on by one voxel, and keeps half of its bits
+            block = block >> 1 & 0b01010101 | mask[ahead] << 1 | mask[ahead + dy] << 3
+            block |= mask[ahead + dx] << 5 | mask[ahead + dx + dy] << 7
+            if critical[np.uint8(block)]:
                 best, best_score = 0, -np.inf
                 for bit in range(8):
                     score = margin[v + corners[bit]] - 10 * critical[block | 1 << bit]
                     if not block >> bit & 1 and score > best_score:
                         best, best_score = bit, score
                 mask[v + corners[best]], changed = 1, True
+                block |= 1 << best
 
 
 @kernel
@@ -139,34 +186,40 @@ def _is_simple(region: np.ndarray, v: int, around: np.ndarray) -> bool:
     """Whether adding the voxel leaves the region's topology as it is (Bertrand and Malandain, 1994)."""
     block = 0
     for bit in range(27):
-        block |= int(region[v + around[bit]]) << bit
+        block |= int(region[np.uint64(v + around[bit])]) << bit
     faces, faces_and_edges = 0o020252020, 0o272757272
-    return _connected(block, block, True) and _connected(~block & faces, ~block & faces_and_edges, False)
+    return _connected(block, block, np.bool_(True)) and _connected(
+        ~block & faces, ~block & faces_and_edges, np.bool_(False)
+    )
 
 
 @kernel
-def _grow(region: np.ndarray, priority: np.ndarray, dx: int, dy: int) -> None:
+def _grow(
+    region: np.ndarray,
+    priority: np.ndarray,
+    waiting: np.ndarray,
+    seeds: np.ndarray,
+    around: np.ndarray,
+    queues: np.ndarray,
+    following: np.ndarray,
+) -> None:
     """Add voxels, highest priority first, from one first-in first-out queue a level.
 
-    Priority 0 never joins.
+    Only `waiting` voxels may be put in a queue. A queue is its first and last voxel, linked by `following`.
     """
-    around = np.array([i * dx + j * dy + k for i in (-1, 0, 1) for j in (-1, 0, 1) for k in (-1, 0, 1)])
-    first, last = np.full(LEVELS, -1, np.int32), np.full(LEVELS, -1, np.int32)
-    following = np.full(len(region), -1, np.int32)
-    waiting = (priority > 0) & (region == 0)  # may be put in a queue
-    seeds = [v for v in range(dx, len(region) - dx) if waiting[v] and (region[v - 1] or region[v + 1])]
+    first, last = queues[0], queues[1]
     level, v = LEVELS - 1, -1
     while True:
         for index in range(len(seeds) if v < 0 else 27):
             other = seeds[index] if v < 0 else v + around[index]
-            if waiting[other]:
+            if waiting[np.uint64(other)]:
                 rank = priority[other]
                 waiting[other], following[other] = False, -1
                 if first[rank] < 0:
                     first[rank] = other
                 else:
                     following[last[rank]] = other
-                last[rank], level = other, max(level, rank)
+                last[rank], level = other, rank if rank > level else level
         while True:
             while level > 0 and first[level] < 0:
                 level -= 1
@@ -181,18 +234,23 @@ def _grow(region: np.ndarray, priority: np.ndarray, dx: int, dy: int) -> None:
 
 
 def boundary(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The voxel faces round a well-composed mask: vertices in voxel indices, and outward triangles."""
-    shape = tuple(n + 1 for n in mask.shape)
-    steps = np.array([shape[1] * shape[2], shape[2], 1])
-    triangles = []
-    for axis in range(3):
-        change = np.diff(mask.astype(np.int8), axis=axis)
-        where = np.argwhere(change)
+    """The voxel faces round a well-composed mask: vertices in voxel indices, and outward triangles.
+
+    The mask does not touch the grid's edges.
+    """
+    steps = _offsets(mask, (0, 1))[[4, 2, 1]]
+    flat, triangles = mask.ravel(), []
+    for axis in range(3):  # a vertex has the index of the voxel whose lowest corner it is
+        after = np.flatnonzero(flat[steps[axis] :] != flat[: -steps[axis]]) + steps[axis]
         u, w = steps[(axis + 1) % 3], steps[(axis + 2) % 3]
-        quads = (where @ steps + steps[axis])[:, None] + [0, u, u + w, w]
-        quads = np.where((change[tuple(where.T)] < 0)[:, None], quads, quads[:, [0, 3, 2, 1]])
-        triangles += [quads[:, [0, 1, 2]], quads[:, [0, 2, 3]]]
-    corners, faces = np.unique(np.concatenate(triangles), return_inverse=True)
-    faces = faces.reshape(-1, 3)
-    vertices = np.stack(np.unravel_index(corners, shape), 1) - 0.5
-    return vertices, faces[faces[:, 0].argsort(kind="stable")]
+        outward = np.array([[0, u, u + w, 0, u + w, w], [0, w, u + w, 0, u + w, u]])
+        triangles.append((after[:, None] + outward[flat[after].astype(int)]).reshape(-1, 3))
+    faces = np.concatenate(triangles)
+    valence = np.bincount(faces.ravel())
+    corners = np.flatnonzero(valence)
+    # Loops over neighbours run twice as fast where one vertex after another has as many.
+    corners = corners[np.lexsort((valence[corners], np.arange(len(corners)) // BLOCK))]
+    numbers = np.empty(len(valence), np.int32)
+    numbers[corners] = np.arange(len(corners))
+    vertices = np.stack(np.unravel_index(corners, mask.shape), 1).astype(np.float32) - 0.5
+    return vertices, numbers.take(faces.take(faces[:, 0].argsort(kind="stable"), axis=0))
