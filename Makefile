@@ -13,7 +13,7 @@ BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed s
 	"analysis speed build/benchmarks/ixi" "analysis memory build/benchmarks/ixi" \
 	"analysis norms .venv-norms/bin/python"
 
-.PHONY: demo test test-full test-cluster lint benchmarks lock
+.PHONY: demo test test-full test-cluster lint docs benchmarks lock
 
 demo: .venv/.product demo/input/dataset_description.json
 	$(BIN)/brainprep run demo/input demo/output
@@ -40,6 +40,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build
 
 benchmarks: .venv/.benchmarks .venv-peer/.ready .venv-norms/.ready
 	status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status

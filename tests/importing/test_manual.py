@@ -52,7 +52,8 @@ def test_importing_runs(brainprep):
 
 def test_exchange(brainprep):
     write(Path("regions.csv"), "subject,eTIV,Left-Hippocampus\n01,1500000,4000\n02,1000000,3000\n")
-    for words in commands("store-exchange.md"):
+    copying = ["import regions.csv OUTPUT", "export OUTPUT EXPORT", "import EXPORT OTHER"]
+    for words in [*map(str.split, copying), *commands("store.md")]:
         assert brainprep(*words)[0] == 0
     expected = {"sub-A01": 4000, "sub-A02": 4500, "sub-B01": 4000, "sub-B02": 4500}
     assert Store("BOTH").table("regions")["Left-Hippocampus"].to_dict() == expected

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nibabel as nib
 import pytest
 import snakemake
 
 from benchmarks.runs import real_scan
+from tests.manual.test_pages import blocks
 
 CLONE = Path(__file__).parents[2]
 README = (CLONE / "README.md").read_text()
@@ -71,3 +73,20 @@ def test_the_readme_works_in_a_new_environment(install, tmp_path, real_data, tem
     call("sh", "-c", f"python -m {command}", **options)
     assert "sub-IXI012" in (folder / "OUTPUT/hippocampus.csv").read_text()
     shutil.rmtree(environment)
+
+
+@pytest.mark.full
+def test_the_tutorial_works_to_the_letter(tmp_path, templates):
+    environment, folder = tmp_path / "environment", tmp_path / "study"
+    from_wheel(environment)
+    folder.mkdir()
+    options = {"cwd": folder, "env": os.environ | {"PATH": f"{environment / 'bin'}:/usr/bin:/bin"}}
+
+    printed = call("sh", "-e", "-c", "".join(blocks("tutorial.md", "sh")), **options)
+    quoted = "".join(blocks("tutorial.md", "text")).splitlines()
+    assert [line for line in quoted if line not in printed] == []
+    call("python", "-c", *blocks("tutorial.md", "python"), **options)
+
+    assert (folder / "ageing.png").stat().st_size > 10_000
+    t, p = (nib.load(folder / f"OUTPUT/stats/map/{name}.nii.gz").get_fdata() for name in ("t", "p_fwe_tfce"))
+    assert (p < 0.05).any() and (t[p < 0.05] < 0).all()
