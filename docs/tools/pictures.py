@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webdriver import WebDriver
@@ -43,6 +43,8 @@ return Math.max(...shown.map(one => one.getBoundingClientRect().bottom));
 def save(name: str, png: bytes, height: float | None = None) -> None:
     image = Image.open(io.BytesIO(png)).convert("RGB")
     image = image.crop((0, 0, image.width, min(image.height, round(height or image.height))))
+    image = ImageOps.expand(image, (0, 0, 0, 24), "white")
+    ImageDraw.Draw(image).text((6, image.height - 20), "Simulated data", "grey", font_size=14)
     image.save(DOCS / "pictures" / f"{name}.webp", quality=80, method=6)
 
 
