@@ -31,7 +31,7 @@ def stats(
         str | None, Option(help="proportion or raw. By default volumes are scaled unless TIV is a covariate.")
     ] = None,
     permutations: Annotated[int | None, Option(help="5,000 for tables and 1,000 for maps.")] = None,
-    seed: int | None = None,
+    seed: Annotated[int | None, typer.Option(help="Of the permutations; 0 by default.")] = None,
     change: Annotated[bool, _for_change("--change", help="Test each person's yearly change.")] = False,
     percent: Annotated[bool, _for_change("--percent", help="Of tables: in % of the person's mean.")] = False,
     min_years: Annotated[float | None, _for_change(help="The shortest follow-up that counts: 0.25.")] = None,
@@ -50,7 +50,11 @@ def stats(
 
     with disk_errors():
         result = fit_stats(progress=progress_bar, **settings)
-    typer.echo("\n".join([result.counts.to_string(), *result.notes]), err=True)
+    for group, counts in result.counts.iterrows():
+        outcomes = "; ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+        typer.echo(f"Scans ({group}): {outcomes}", err=True)
+    for note in result.notes:
+        typer.echo(note, err=True)
     typer.echo(f"{verdict(result)}\nReport: {result.folder / 'report.html'}")
 
 

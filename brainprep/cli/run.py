@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from brainprep.cli.input_options import KeepColumns, LayoutPattern, NoPseudonyms, split_commas
+from brainprep.cli.store import progress_bar
 
 app = typer.Typer()
 
@@ -48,7 +49,7 @@ def run(
         bool,
         typer.Option("--change-ids", help="Rename scans whose ids in OUTPUT come from an earlier reading."),
     ] = False,
-    config: Annotated[Path | None, typer.Option(help="A YAML file of settings; options win over it.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML file of settings; options override it.")] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="All by default.")] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed scans again.")] = False,
     redo: Annotated[
@@ -119,11 +120,11 @@ def templates() -> None:
 @app.command()
 def simulate(
     folder: Annotated[Path, typer.Argument(help="A new folder for the simulated BIDS data set.")],
-    people: Annotated[int, typer.Option(min=1, max=10_000)] = 15,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    people: Annotated[int, typer.Option(min=1, max=10_000, help="How many; each has one scan.")] = 15,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other people.")] = 0,
 ) -> None:
     """Simulate a cohort from three sites, with known ageing, bias and noise."""
     from brainprep.simulate.cohort import write_cohort
 
-    write_cohort(folder, people=people, seed=seed)
+    write_cohort(folder, people=people, seed=seed, progress=progress_bar)
     typer.echo(f"Simulated {people} scans in {folder}")

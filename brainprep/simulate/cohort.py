@@ -10,6 +10,7 @@ import pandas as pd
 from brainprep.simulate.head import Person, Scanner, simulate_head
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
+from featurestore.progress import Progress
 
 SITES = {  # only the first is fine enough for surfaces
     "simulated-A": Scanner(voxel_mm=1.2, bias=0.1, noise=0.02),
@@ -19,13 +20,13 @@ SITES = {  # only the first is fine enough for surfaces
 RESHAPING_MM = 2.6  # with less, QC finds the folds so alike that it takes the people for one
 
 
-def write_cohort(folder: Path, *, people: int, seed: int = 0) -> None:
+def write_cohort(folder: Path, *, people: int, seed: int = 0, progress: Progress = iter) -> None:
     """Ages run evenly from 20 to 80. The description comes last, so its presence means that all is there."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not an empty folder.", "Name a new one.")
     rng = np.random.default_rng(seed)
     rows = []
-    for index, age in enumerate(np.linspace(20, 80, people).round(1)):
+    for index, age in enumerate(progress(list(np.linspace(20, 80, people).round(1)))):
         name, site, female = f"sub-sim{index + 1:03}", list(SITES)[index % len(SITES)], index % 2
         person = Person(
             age=age,
