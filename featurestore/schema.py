@@ -26,17 +26,24 @@ class Feature:
 
     Parameters
     ----------
-    name, kind, dtype
-        As the store lists it, and the type of its values.
-    shape, channels
-        The shape starts with the channel axis, which `channels` names.
+    name
+        Lower-case letters, digits and "_".
+    kind
+        "volume", "surface", "array" or "table".
+    dtype
+        The type of its values.
+    shape
+        It starts with the channel axis.
+    channels
+        Their names.
     units
         One for each column of a table, or for each channel of any other kind; "" is unknown.
     stream
         The stream whose QC applies.
-    columns, regions
-        Of a table. `regions` names the values 1, 2, ... of its atlas, and the columns run through them once
-        for each measure.
+    columns
+        Of a table. They run through the regions once for each measure.
+    regions
+        The names of the values 1, 2, ... of a table's atlas.
     affine
         Of a volume: voxel indices to RAS mm.
 

@@ -275,8 +275,10 @@ class Writer:
 
         Parameters
         ----------
-        feature, scan_id
-            Their names. The scan keeps its row and its other features.
+        feature
+            Its name.
+        scan_id
+            The scan keeps its row and its other features.
 
         Examples
         --------
@@ -338,8 +340,10 @@ class Writer:
         ----------
         scans
             A row for each scan, with `scan_id` as its index or a column.
-        qc, decisions
-            Their QC metrics, and their decisions in any number of rows a scan.
+        qc
+            Their QC metrics, by scan.
+        decisions
+            Their QC decisions, in any number of rows per scan.
         complete
             Whether `scans` is the whole input. The other scans then get `in_input` False.
 

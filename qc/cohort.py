@@ -58,8 +58,10 @@ def assess_cohort(
         By scan id, the destination of `measure_scan`. A scan whose folder is empty is excluded.
     config
         The thresholds.
-    ratings, former_ids
-        A `ratings.tsv`, and the renamed scans, as for `read_ratings`.
+    ratings
+        A `ratings.tsv`.
+    former_ids
+        From the old id of each renamed scan to its new one, so that its ratings follow it.
     earlier_decisions
         The store's. They tell which edits a typed rating is about.
     cache

@@ -30,15 +30,26 @@ class ScanImages:
 
     Parameters
     ----------
-    raw, corrected, mask
-        The scan, the same corrected for bias but not denoised, and its brain mask. These and the labels lie
-        in the scan's world coordinates, each on any grid.
-    tissues, atlas, structures, lesion
-        Labels: 1 GM, 2 WM and 3 CSF; the atlas's regions; FreeSurfer's ids; a lesion mask.
+    raw
+        The scan. It, the next two and the labels lie in its world coordinates, each on any grid.
+    corrected
+        The scan corrected for bias, but not denoised.
+    mask
+        Its brain mask.
+    tissues
+        1 GM, 2 WM and 3 CSF.
+    atlas
+        The atlas's labels.
+    structures
+        Labels with FreeSurfer's ids.
+    lesion
+        A lesion mask.
     to_template
         The affine from the scan's world coordinates to the template's.
-    quasiraw, vbm, quasiraw_template, vbm_template
-        Those two features, and their templates.
+    quasiraw, vbm
+        The feature of that name.
+    quasiraw_template, vbm_template
+        That feature's template.
     warped
         The T1 image after the non-linear registration. It is only drawn.
     surfaces

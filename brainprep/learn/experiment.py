@@ -96,8 +96,12 @@ class Experiment(Section):
     ----------
     name
         Of the model's folder in OUTPUT/models.
-    target, features, model
-        A column of the participants table, features of the store, and one of `MODELS` or your own module.
+    target
+        A column of the participants table.
+    features
+        Features of the store.
+    model
+        Such as "ridge" or "densenet121", or your own as "file.py:Name".
     **settings
         Any other setting of an experiment in a config file; docs/training.md lists them.
 

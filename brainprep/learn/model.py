@@ -159,8 +159,10 @@ def predict(model: Location, output: Location, *, module: str | None = None) -> 
 
     Parameters
     ----------
-    model, output
-        A model's folder, and a folder that holds a feature store.
+    model
+        A model's folder.
+    output
+        A folder that holds a feature store.
     module
         The code of a model that is built on your own module.
 

@@ -51,14 +51,18 @@ def write_reports(
         Opened with `include="all"`.
     destination
         The folder for the pages. Only those that change are written.
-    folders, records
-        By scan id, the destination of `measure_scan`, and what the pipeline knows beyond the store.
+    folders
+        By scan id, the destination of `measure_scan`.
+    records
+        By scan id, what the pipeline knows beyond the store.
     slices
         By scan id, the planes that a longitudinal stream left for the picture of a person's change.
     config, ratings, former_ids
         As `assess_cohort` had them. By default, `ratings` is the `ratings.tsv` beside `destination`.
-    methods, citations
-        The engines' sentences on what they did, and the works that those cite.
+    methods
+        The engines' sentences on what they did.
+    citations
+        The works that those sentences cite.
     models
         Names of those that are yet to train. Each `models/*/report.html` beside `destination` is copied in.
     simulated

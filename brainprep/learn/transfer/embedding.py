@@ -55,8 +55,10 @@ def embed(
 
     Parameters
     ----------
-    model, output
-        A network's folder, and a folder that holds a feature store.
+    model
+        A network's folder.
+    output
+        A folder that holds a feature store.
     feature
         The table's name. It replaces an embedding by the same weights, and never a feature of another kind.
     module
