@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
-# A file's tests share slow fixtures, so each file goes to one process.
-PARALLEL_TESTS := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Tests start many interpreters, which need the cached bytecode. tests/conftest.py groups and orders the tests.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
+PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
 	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \
 	surface_resolution one_scan workflow_scale cohort store importing exports atlases learn learn_speed \
@@ -26,14 +27,14 @@ test: .venv/.dev
 	$(BIN)/brainprep templates
 	$(PARALLEL_TESTS) -m "not full and not cluster"
 
+# The cluster's tests are skipped without `.ci/cluster up`.
 test-full: .venv/.dev
 	$(BIN)/brainprep templates
-	$(PARALLEL_TESTS) -m "not cluster"
-	$(BIN)/pytest tests/cluster
+	$(PARALLEL_TESTS)
 
 # Needs `.ci/cluster up`.
 test-cluster: .venv/.dev
-	$(BIN)/pytest -m "not full" tests/cluster
+	$(PYTEST) -m "not full" tests/cluster
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,11 +1,49 @@
+"""What tests of several folders share. Fixtures import what they need, so that one file starts quickly."""
+
+import gc
 import os
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+pytest.register_assert_rewrite("tests.commands")
+
+# Each name is a file or a folder, whose tests share slow fixtures and so go to one worker. Any other file is
+# a group too. The longest start first, so that the workers end together.
+LONGEST_FIRST = (
+    "cluster",
+    "reference",
+    "manual/test_install.py",
+    "workflow/test_cohorts.py",
+    "learn/test_training.py",
+    "learn/test_manual.py",
+    "qc",
+    "workflow/test_real_run.py",
+    "workflow/test_faults.py",
+    "native/test_streams.py",
+    "exchange",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    def group_of(item):
+        file = item.nodeid.partition("::")[0].removeprefix("tests/")
+        return next((name for name in LONGEST_FIRST if file.startswith(name)), file)
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    ranks = {name: rank for rank, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(group_of(item), len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch, pandas and matplotlib
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +63,61 @@ def templates():
     from brainprep.templates.prepare import prepare_templates
 
     return prepare_templates()
+
+
+@pytest.fixture
+def brainprep(monkeypatch, capfd):
+    """Runs the command line in this process, and returns its exit status and all that it printed."""
+    from brainprep.cli.main import main
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["brainprep", *map(str, words)])
+        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def path(tmp_path):
+    """A store of six simulated scans, with a small volume and a table of two columns."""
+    from tests.store.cohorts import write
+
+    return write(tmp_path / "out" / "store", range(1, 7))
+
+
+@pytest.fixture
+def study(tmp_path, templates):
+    """Two tiny scans that have not been run."""
+    from tests.workflow.study import Study
+
+    return Study.of_two(tmp_path)
+
+
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)])
+def window(request, tmp_path_factory):
+    from benchmarks.browsers import browser, missing_programs
+    from tests.qc.browsing import Tab
+
+    if missing := missing_programs(request.param):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Not on the PATH: {', '.join(missing)}")
+    downloads = tmp_path_factory.mktemp("downloads")
+    with browser(request.param, downloads) as driver:
+        yield Tab(driver, downloads)
+
+
+@pytest.fixture
+def tab(window):
+    """A new tab. In Chromium, which has a log, an error or a missing file fails the test."""
+    driver = window.driver
+    first = driver.window_handles[0]
+    driver.switch_to.new_window("tab")
+    window.expected_errors = []
+    yield window
+    errors = [entry["message"] for entry in driver.get_log("browser")] if driver.name == "chrome" else []
+    for handle in set(driver.window_handles) - {first}:
+        driver.switch_to.window(handle)
+        driver.close()
+    driver.switch_to.window(first)
+    assert [error for error in errors if not any(text in error for text in window.expected_errors)] == []

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from featurestore import Feature, Writer
-from tests.store.conftest import brainprep  # noqa: F401
 
 
 def people(count, seed=0, sites=("north", "south", "west")):

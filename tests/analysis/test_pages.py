@@ -3,10 +3,9 @@
 from brainprep.analysis import fit_norms, fit_stats
 from tests.analysis.conftest import write_store
 from tests.learn.test_pages import checked
-from tests.qc.conftest import tab, window  # noqa: F401
 
 
-def test_both_pages_show_what_their_files_hold(tab, tmp_path, scans, table):  # noqa: F811
+def test_both_pages_show_what_their_files_hold(tab, tmp_path, scans, table):
     table.loc["sub-0007", "noise_mm"] = 0
     scans.loc["sub-0007", ["age", "diagnosis"]] = 50, "</script>"
     output = write_store(tmp_path, scans, table.rename(columns={"noise_mm": "<i>$x$"}))

@@ -3,8 +3,6 @@
 import pandas as pd
 import pytest
 
-from tests.workflow.conftest import new_study, study  # noqa: F401
-
 SETTINGS = """
 stats:
   - {name: ageing, features: vbm_roi, columns: lHip_GM_Vol, formula: age, test: age}
@@ -14,7 +12,7 @@ tables:
 
 
 @pytest.mark.parametrize("relabel", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_declared_analyses_follow_the_store_and_are_left_alone_otherwise(study, relabel):  # noqa: F811
+def test_declared_analyses_follow_the_store_and_are_left_alone_otherwise(study, relabel):
     for name, level in zip("cde", (55, 70, 75), strict=True):
         study.add(name, level)
     study.output.mkdir()

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import commands
+
 
 class Cluster:
     """`folder` belongs to the user. It is not under /tmp, which every container sees without a bind."""
@@ -31,10 +33,7 @@ class Cluster:
             return subprocess.Popen(words, cwd=self.work, stdout=file, stderr=subprocess.STDOUT)
 
     def run(self, *command, status=0):
-        words = [self.top / "as-user", *command]
-        done = subprocess.run(words, cwd=self.work, capture_output=True, text=True, timeout=900)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
+        return commands.run(self.top / "as-user", *command, status=status, cwd=self.work, timeout=900)
 
     def jobs(self, *words, states="all"):
         """(id, state, memory in MB) of the jobs whose name and comment hold all `words`, oldest first."""

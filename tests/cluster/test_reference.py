@@ -6,7 +6,6 @@ The images are built from the project's definitions. ANTs is real; the other too
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -47,8 +46,6 @@ def build_stand_in(cluster, name, files):
     if name == "cat12":  # as in the bases that export neither, and keep SPM in /opt/spm
         del env["SPMROOT"], env["MCRROOT"]
     (files / "10-base.sh").write_text("".join(f"export {key}='{value}'\n" for key, value in env.items()))
-    for script in files.glob(f"opt/{name}/bin/*"):
-        script.write_text(script.read_text().replace(sys.executable, "/usr/bin/python3"))
     if name == "cat12":
         for link, target in (("spm", "cat12/bin"), ("mcr", "cat12")):
             (files / "opt" / link).symlink_to(target)
@@ -67,7 +64,9 @@ def build_stand_in(cluster, name, files):
 @pytest.fixture(scope="module")
 def licence(cluster, templates):
     """The stand-ins' licence, once their images are built and settings.json names them."""
-    licence = images.install(stand_ins := cluster.folder / "stand-ins", templates)["FS_LICENSE"]
+    licence = images.install(stand_ins := cluster.folder / "stand-ins", templates, "/usr/bin/python3")[
+        "FS_LICENSE"
+    ]
     for name in ("fsl", "cat12", "freesurfer"):
         build_stand_in(cluster, name, stand_ins / name)
     settings = {

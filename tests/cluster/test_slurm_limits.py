@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from featurestore import Store
-from tests.workflow.conftest import Study
+from tests.workflow.study import Study
 
 pytestmark = pytest.mark.cluster
 

@@ -1,24 +1,15 @@
 import shutil
-from contextlib import contextmanager
 
 import pytest
 
 from tests.exchange.phantom import Phantoms
-from tests.store.conftest import brainprep, path  # noqa: F401
-from tests.workflow.conftest import Study, _with_stand_ins
-
-
-def _phantoms(folder, monkeypatch):
-    study = Study(folder)
-    study.add("a", 40)
-    study.add("b", 50)
-    return contextmanager(_with_stand_ins)(Phantoms(study), monkeypatch)
+from tests.workflow.study import Study
 
 
 @pytest.fixture
-def phantoms(tmp_path, monkeypatch, templates):
+def phantoms(study):
     """Two scans that have not been run."""
-    with _phantoms(tmp_path, monkeypatch) as bench:
+    with Phantoms(study).installed() as bench:
         yield bench
 
 
@@ -28,7 +19,7 @@ def finished(tmp_path_factory, templates):
     folder = tmp_path_factory.mktemp("phantoms")
     people = folder / "people.csv"
     people.write_text("participant_id,age,note,Surname\na,30,=1+1,Curie\nb,40,fine,Meitner\n")
-    with pytest.MonkeyPatch.context() as monkeypatch, _phantoms(folder, monkeypatch) as bench:
+    with Phantoms(Study.of_two(folder)).installed() as bench:
         bench.finish(participants=people, keep_columns=["Surname"])
     return bench.study.output
 

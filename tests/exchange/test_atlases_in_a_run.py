@@ -1,8 +1,6 @@
 """Added atlases follow the cohort: later, redone, renamed and removed scans."""
 
 import shutil
-import subprocess
-import sys
 
 import nibabel as nib
 import numpy as np
@@ -13,6 +11,7 @@ from brainprep.templates.cache import template_array
 from featurestore import Store
 from featurestore.errors import ScanError, UsageError
 from featurestore.grids import VBM_GRID
+from tests import commands
 from tests.exchange import phantom
 from tests.exchange.test_atlases import BOX, gm_in_box_ml, label_gii, saved
 
@@ -70,8 +69,7 @@ def test_a_run_of_real_scans_takes_atlases_from_its_config_and_from_the_command(
     real_data, templates, atlases, tmp_path
 ):
     def brainprep(*words):
-        done = subprocess.run([sys.executable, "-m", "brainprep", *words], cwd=tmp_path, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
+        commands.run(commands.python(), "-m", "brainprep", *words, cwd=tmp_path)
 
     (tmp_path / "in").mkdir()
     (tmp_path / "run.yaml").write_text("streams: vbm\nexperiments: []\natlases: [box.nii]\n")

@@ -4,8 +4,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.store.conftest import brainprep  # noqa: F401
-
 
 @pytest.fixture(autouse=True)
 def no_templates(request, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from featurestore import Store
+from tests import commands
 from tests.importing.simulated import files_of, subject, write
 from tests.importing.test_fastsurfer import fast_subject
 from tests.reference.stand_ins import cortex
@@ -14,7 +15,9 @@ from tests.reference.stand_ins.images import install
 @pytest.fixture
 def config(tmp_path, templates, monkeypatch):
     (images := tmp_path / "images").mkdir()
-    for name, value in (install(images, templates) | {"STAND_IN_CALLS": str(tmp_path / "calls")}).items():
+    for name, value in (
+        install(images, templates, commands.python()) | {"STAND_IN_CALLS": str(tmp_path / "calls")}
+    ).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(cortex, "template", lambda name: np.load(templates / f"{name}.npy"))
     write(tmp_path / "config.yaml", f"image_folder: {images}\n")

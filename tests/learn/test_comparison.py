@@ -22,6 +22,7 @@ experiments:
 """
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_one_config_gives_one_table_and_figure(make_table_store, tmp_path):
     output = make_table_store()
     (tmp_path / "study.yaml").write_text(STUDY)
@@ -39,6 +40,7 @@ def test_one_config_gives_one_table_and_figure(make_table_store, tmp_path):
     assert (folder / "figure.png").stat().st_size > 10_000
 
 
+@pytest.mark.usefixtures("all_resamples")
 def test_models_are_scored_on_the_scans_that_they_share_and_tested_in_pairs(table_store, experiment):
     cases = {"all": {}, "shuffled": {"shuffle_labels": True}, "two-sites": {"only": {"site": "a,b"}}}
     for name, changes in cases.items():

@@ -15,6 +15,7 @@ from brainprep.learn.reports import comparison_page
 HOLDOUT = {"scheme": "holdout", "test": 0.3}
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_a_comparison_has_each_methods_learning_curve_with_its_spread(table_store, experiment, tmp_path):
     curved = experiment(name="curved", split=HOLDOUT | {"train_sizes": [10]}, seeds=[0, 1])
     scores = [train(table_store, own) for own in (curved, experiment(name="whole", split=HOLDOUT))]

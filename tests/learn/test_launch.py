@@ -1,10 +1,7 @@
 """`brainprep train` through the workflow, on a store that no run made."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -12,7 +9,8 @@ from benchmarks.learn_cohorts import planted_store
 from brainprep.cli.training import _uses_workflow
 from brainprep.learn import Experiment, predict, run_job, train
 from brainprep.learn.declared import declared
-from tests.workflow import fake_slurm
+from tests import commands
+from tests.workflow.fake_slurm import FakeSlurm
 
 CNN = """
 experiments:
@@ -27,10 +25,8 @@ experiments:
 
 
 def brainprep(folder, *words, status=0, env=None):
-    command = [sys.executable, "-m", "brainprep", *map(str, words)]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
-    assert done.returncode == status, done.stderr
-    return done.stdout + done.stderr
+    command = [commands.python(), "-m", "brainprep", *words]
+    return commands.run(*command, status=status, cwd=folder, env=env, timeout=900)
 
 
 def jobs(said):
@@ -104,18 +100,13 @@ def test_on_slurm_a_fit_comes_back_for_as_long_as_it_makes_progress(tmp_path, la
     (tmp_path / "c.yaml").write_text(CNN % 2)
     fates = {"net_fold0-seed0-member1": [*["saved, then timed out"] * 3, "PREEMPTED", *[last] * 9]}
     checkpoint = tmp_path / "models/net/weights/fold0-seed0-member1/checkpoint-0.pt"
-    state = {"fates": fates, "submitted": [], "silent_polls": 0, "partition": "60:00|64000"}
-    (path := tmp_path / "slurm.json").write_text(json.dumps(state | {"checkpoint": str(checkpoint)}))
-    for name in fake_slurm.COMMANDS:
-        (tmp_path / name).write_text(
-            f'#!/bin/sh\nexec {sys.executable} -IS {fake_slurm.__file__} {name} "$@"\n'
-        )
-        (tmp_path / name).chmod(0o755)
-    env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "FAKE_SLURM": str(path)}
+    slurm = FakeSlurm(tmp_path, fates, partition="60:00|64000", checkpoint=checkpoint)
     more = ["--slurm-init-seconds-before-status-checks", 1, "--until", "explain_gpu"]
     status = 0 if last == "COMPLETED" else 1
-    brainprep(tmp_path, "train", ".", "--config", "c.yaml", "--slurm", "--", *more, env=env, status=status)
-    submitted = json.loads(path.read_text())["submitted"]
+    brainprep(
+        tmp_path, "train", ".", "--config", "c.yaml", "--slurm", "--", *more, env=slurm.env, status=status
+    )
+    submitted = slurm.submitted
     again = [job["words"] for job in submitted if job["comment"].endswith(next(iter(fates)))]
     assert [words[words.index("-t") + 1] for words in again] == ["15", "15", "15", "15", "15", "30"][
         :submissions

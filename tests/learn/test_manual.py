@@ -104,6 +104,7 @@ def snippets(page):
     ("page", "product"),
     [("training.md", "OUTPUT/models/age-densenet/report.html"), ("pretraining.md", "two-models/figure.png")],
 )
+@pytest.mark.usefixtures("rendered_figures")
 def test_the_snippets_run(small, tmp_path, page, product):
     cohort(tmp_path / "OUTPUT")
     cohort(tmp_path / "OTHER_OUTPUT", prefix="other")

@@ -43,6 +43,7 @@ def test_a_mixture_adds_disagreement_to_variance():
     assert Target("age").mix([np.array([[10.0, 1]]), np.array([[14.0, 3]])]).tolist() == [[12, 6]]
 
 
+@pytest.mark.usefixtures("all_resamples")
 def test_repeating_a_persons_scans_does_not_narrow_the_interval():
     values = np.random.default_rng(0).normal(size=100)
     for times in (1, 9):
@@ -58,6 +59,7 @@ def test_the_score_matches_an_entry_of_openbhbs_leaderboard():
 
 
 @given(st.integers(0, 999), st.integers(2, 3))
+@pytest.mark.usefixtures("all_resamples")
 def test_a_sites_auc_pools_its_folds(seed, classes):
     rng, target = np.random.default_rng(seed), Target("group", tuple("abc"[:classes]))
     y, counts = np.arange(18) % classes, rng.integers(1, 4, (18, classes))

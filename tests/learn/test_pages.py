@@ -12,14 +12,13 @@ from brainprep.learn import train
 from brainprep.learn.evaluation.comparison import compare
 from brainprep.learn.reports import comparison_page
 from qc.pages import as_csv, number
-from tests.qc.conftest import tab, window  # noqa: F401
 
 TABLES = """[...document.querySelectorAll('.table')].map(table => ({
     link: table.querySelector(':scope > a').href,
     rows: [...table.querySelectorAll('tr')].map(row => [...row.cells].map(cell => cell.textContent))}))"""
 
 
-def checked(tab, file):  # noqa: F811
+def checked(tab, file):
     """The page's text. Every picture shows, nothing overflows, and each table agrees with its CSV file."""
     tab.open(file)
     assert tab.run("[...document.images].every(image => image.naturalWidth > 0)")
@@ -39,7 +38,8 @@ def checked(tab, file):  # noqa: F811
     return text
 
 
-def test_a_classifier_with_a_site_and_a_test_of_one_class(tab, make_table_store, experiment):  # noqa: F811
+@pytest.mark.usefixtures("rendered_figures")
+def test_a_classifier_with_a_site_and_a_test_of_one_class(tab, make_table_store, experiment):
     def edit(scans):
         site = scans["site"].mask((scans["site"] == "C") & (scans["diagnosis"] == "patient"), "=clinic")
         return scans.assign(site=site.replace("B", "B" * 150))
@@ -58,7 +58,8 @@ def test_a_classifier_with_a_site_and_a_test_of_one_class(tab, make_table_store,
 
 
 @pytest.mark.full
-def test_pretraining_an_ensemble_and_importance_maps(tab, volume_store, experiment):  # noqa: F811
+@pytest.mark.usefixtures("rendered_figures")
+def test_pretraining_an_ensemble_and_importance_maps(tab, volume_store, experiment):
     shared = {"features": "vbm", "model": "small-cnn", "split": {"scheme": "holdout", "test": 0.3}}
     shared |= {"training": {"epochs": 2}, "probes": True}
     curve = {"split": shared["split"] | {"train_sizes": [12]}}

@@ -193,6 +193,7 @@ def test_default_names_are_readable_and_a_released_model_keeps_its_own(output):
     assert declared(None, options | {"split": {}}, output)[0].name.startswith("age-regions-mlp-hidden-8")
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_a_models_folder_holds_no_path_and_no_family_name(make_table_store, files, tmp_path, monkeypatch):
     def with_names(scans):
         return scans.assign(family_id="Okonkwo" + scans["participant_id"].str[:-1], name="Chinua")

@@ -82,6 +82,7 @@ def test_shuffled_labels_fall_to_chance_under_combat(table_store, experiment):
     assert scores["internal"]["r2"] < 0.05
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experiment, files):
     settings = experiment(model="mlp", members=2, seeds=[0, 1], split={"folds": 2}, training={"epochs": 2})
     whole, parts = make_table_store(), make_table_store()
@@ -135,6 +136,7 @@ def test_a_skipped_experiment_leaves_its_reason_and_no_model(
         Model(folder)
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_external_test_probes_and_learning_curve(table_store, experiment):
     split = HOLDOUT | {"external_sites": "C", "train_sizes": [12]}
     scores = train(table_store, experiment(split=split, probes=True))
@@ -155,6 +157,7 @@ def test_with_fewer_sites_than_folds_each_site_is_left_out_once(table_store, exp
     assert (splits["role"] == "external").groupby(splits["scan_id"]).sum().eq(1).all()
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_mc_dropout_learns_its_rates_and_a_gaussian_head_is_calibrated(table_store, experiment):
     settings = experiment(
         model="mlp", gaussian=True, mc_dropout=8, split=HOLDOUT, training={"epochs": 60}, probes=True
@@ -167,6 +170,7 @@ def test_mc_dropout_learns_its_rates_and_a_gaussian_head_is_calibrated(table_sto
     assert_predicts_as_in_training(table_store, settings.name, ["predicted", "sd"])
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_a_cnn_learns_and_importance_finds_the_planted_region_on_the_left(volume_store, experiment):
     shared = {
         "features": "vbm",
@@ -228,6 +232,7 @@ def test_a_users_module_trains_and_is_imported_only_when_named(table_store, expe
     assert len(predict(table_store / "models" / settings.name, table_store, module=module)) == 100
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_labels_stay_text_in_the_report(make_table_store, experiment):
     output = make_table_store(edit=lambda scans: scans.assign(site="<b>$\\x$" + scans["site"]))
     train(output, experiment(name="m", split=HOLDOUT))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.workflow.conftest import Study
+from tests.workflow.study import Study
 
 SETTINGS = """
 streams: vbm

@@ -1,7 +1,6 @@
 """One tab of a real browser, as a person uses it. Whatever is expected of it is waited for."""
 
 import io
-import time
 
 import numpy as np
 from PIL import Image
@@ -10,16 +9,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
-PATIENCE_SECONDS = 60
-
-
-def eventually(read, test=bool):
-    """The first value of `read` that passes the test."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not test(value := read()):
-        assert time.monotonic() < deadline, f"It stayed at {value!r}."
-        time.sleep(0.03)
-    return value
+from tests.commands import eventually
 
 
 class Tab:

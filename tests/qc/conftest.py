@@ -1,11 +1,7 @@
-import os
-
 import pytest
 
-from benchmarks.browsers import browser, missing_programs
 from qc.measure import measure_scan
 from tests.qc import phantom
-from tests.qc.browsing import Tab
 from tests.qc.runs import ODD_ID, Run
 
 
@@ -27,28 +23,3 @@ def measured(tmp_path_factory):
 @pytest.fixture
 def run(tmp_path, measured):
     return Run(tmp_path, measured | {ODD_ID: measured["sub-3"]})
-
-
-@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)])
-def window(request, tmp_path_factory):
-    if missing := missing_programs(request.param):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Not on the PATH: {', '.join(missing)}")
-    downloads = tmp_path_factory.mktemp("downloads")
-    with browser(request.param, downloads) as driver:
-        yield Tab(driver, downloads)
-
-
-@pytest.fixture
-def tab(window):
-    """A new tab. In Chromium, which has a log, an error or a missing file fails the test."""
-    driver = window.driver
-    first = driver.window_handles[0]
-    driver.switch_to.new_window("tab")
-    window.expected_errors = []
-    yield window
-    errors = [entry["message"] for entry in driver.get_log("browser")] if driver.name == "chrome" else []
-    for handle in set(driver.window_handles) - {first}:
-        driver.switch_to.window(handle)
-        driver.close()
-    driver.switch_to.window(first)
-    assert [error for error in errors if not any(text in error for text in window.expected_errors)] == []

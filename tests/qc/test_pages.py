@@ -16,7 +16,7 @@ from benchmarks.browsers import WINDOW
 from qc.cohort import assess_cohort
 from qc.report import write_reports
 from qc.report.ratings_data import write_ratings_script
-from tests.qc.browsing import eventually
+from tests.commands import eventually
 from tests.qc.phantom import scans_table, stored
 from tests.qc.runs import MARKUP, ODD_ID
 

@@ -4,8 +4,6 @@ import select
 import shutil
 import socket
 import socketserver
-import subprocess
-import sys
 import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
@@ -18,7 +16,8 @@ from selenium.webdriver import Keys
 from benchmarks.browsers import served
 from featurestore import Store
 from qc.ratings import RatingsFile
-from tests.qc.browsing import eventually
+from tests import commands
+from tests.commands import eventually
 from tests.qc.viewed import CENTRE, IDS, POINTS, write_output
 
 CANVAS, NAME, REGION = "#volume-canvas", "#review-name", "#volume-place .region"
@@ -166,15 +165,15 @@ def test_ratings_outlive_the_server(viewer, tab):
 
 
 def run(root):
-    command = [sys.executable, "-m", "brainprep", "run", root / "in", root / "out", "--cores", "1"]
-    assert subprocess.run(command).returncode == 3  # One scan fails.
+    command = [commands.python(), "-m", "brainprep", "run", root / "in", root / "out", "--cores", "1"]
+    commands.run(*command, status=3)  # One scan fails.
     return Store(root / "out/store", include="all")
 
 
-@pytest.fixture(scope="module")
-def real_run(tmp_path_factory, real_data, templates):
+@pytest.fixture
+def real_run(tmp_path, real_data, templates):
     """Two scans of one person under different ids, and a file that is cut short."""
-    root = tmp_path_factory.mktemp("real")
+    root = tmp_path
     (root / "in").mkdir()
     for name in ("1003", "1023"):
         source = real_data / f"miccai2012/{name}_T1w.nii.gz"
@@ -185,12 +184,10 @@ def real_run(tmp_path_factory, real_data, templates):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("window", ["chromium"], indirect=True)
 def test_real_anatomy_is_seen_rated_edited_and_redone(real_run, tab):
     output = real_run / "out"
     tab.expected_errors = ["sub-cut"]
-    shutil.rmtree(output / "edits", ignore_errors=True)
-    (output / "ratings.tsv").unlink(missing_ok=True)
-    run(real_run)
     with served(output) as address:
         tab.open(address)
         tab.expect("#repeats", "sub-1023")

@@ -1,7 +1,5 @@
 import os
 import shutil
-import subprocess
-import sys
 import tarfile
 from dataclasses import dataclass
 from functools import cache
@@ -18,9 +16,10 @@ from brainprep.core.contract import Job
 from brainprep.engines.registry import STAGES
 from brainprep.steps.plan import Plan
 from brainprep.steps.records import read_record
+from tests import commands
 from tests.reference.stand_ins.images import install
 
-LESION_MM = (-27.0, -12.0, 24.0)  # in the left hemisphere
+LESION_MM = (-44.0, -25.0, 32.0)  # under the left parietal cortex, which it reaches
 POSE = from_matvec(euler2mat(0.12, -0.08, 0.15), [14, -31, 42])
 
 
@@ -33,6 +32,11 @@ class Phantom:
     affine: np.ndarray  # of `tissues`
     lesion: np.ndarray  # its centre in the scan's world
     volumes_ml: dict
+    size: float  # of the template's
+
+    @property
+    def lesion_in_template(self):
+        return np.divide(LESION_MM, self.size)
 
     def true_at(self, points):
         voxels = apply_affine(np.linalg.inv(self.affine), points).round().astype(int)
@@ -52,7 +56,12 @@ def phantom(tmp_path_factory, templates):
     image.as_reoriented([[2, 1], [0, -1], [1, -1]]).to_filename(path)
     truth = head.tissues
     return Phantom(
-        path, truth.data.numpy(), POSE @ truth.affine, apply_affine(POSE, LESION_MM), head.volumes_ml
+        path,
+        truth.data.numpy(),
+        POSE @ truth.affine,
+        apply_affine(POSE, LESION_MM),
+        head.volumes_ml,
+        Person().size,
     )
 
 
@@ -70,7 +79,7 @@ def no_head(tmp_path_factory):
 def stand_ins(tmp_path_factory, templates):
     """The folder of the stand-ins' images, and the variables under which they run."""
     folder = tmp_path_factory.mktemp("images")
-    return folder, install(folder, templates)
+    return folder, install(folder, templates, commands.python())
 
 
 class Engine:
@@ -161,14 +170,8 @@ def brainprep(stand_ins, tmp_path_factory):
     config.write_text(f"image_folder: {images}\nexperiments: []\n")
 
     def call(command, *words, status=0, **variables):
-        done = subprocess.run(
-            [sys.executable, "-m", "brainprep", command, "--config", config, *words],
-            env=os.environ | env | variables,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout + done.stderr
+        words = (commands.python(), "-m", "brainprep", command, "--config", config, *words)
+        return commands.run(*words, status=status, env=os.environ | env | variables)
 
     return call
 

@@ -88,7 +88,7 @@ def test_maps_lie_on_openbhbs_grid(run, store):
 @from_scans
 def test_the_lesion_stays_on_the_left(run, store, phantom):
     lesion = to_template(run, phantom.lesion)
-    assert lesion == pytest.approx(np.array([-29, -13, 26]), abs=5)
+    assert lesion == pytest.approx(phantom.lesion_in_template, abs=5)
     there, opposite = load(store.image("quasiraw", "sub-good")).at(np.array([lesion, lesion * [-1, 1, 1]]))
     assert there < 0.5 * opposite
 

@@ -72,7 +72,9 @@ def test_a_stripped_left_handed_scan_keeps_all_its_voxels(engine, phantom, tmp_p
         "flirt",
     ]
     assert nib.load(engine.path("mask")).get_fdata()[image.get_fdata() > 0].all()
-    assert apply_affine(np.array(result.to_template), phantom.lesion)[0] == pytest.approx(-29, abs=4)
+    assert apply_affine(np.array(result.to_template), phantom.lesion)[0] == pytest.approx(
+        phantom.lesion_in_template[0], abs=4
+    )
 
 
 @pytest.mark.full
@@ -84,7 +86,9 @@ def test_an_edited_mask_takes_the_place_of_bet(engine, phantom, tmp_path):
     result = engine.run("quasiraw", phantom.path, brain_mask=tmp_path / "edit.nii")
     assert not {"bet", "robustfov"} & {call.split()[0] for call in engine.calls()}
     assert np.array_equal(nib.load(engine.path("mask")).dataobj, mask)
-    assert apply_affine(np.array(result.to_template), phantom.lesion)[0] == pytest.approx(-29, abs=4)
+    assert apply_affine(np.array(result.to_template), phantom.lesion)[0] == pytest.approx(
+        phantom.lesion_in_template[0], abs=4
+    )
 
 
 @pytest.mark.parametrize(

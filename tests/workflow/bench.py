@@ -1,10 +1,12 @@
 """Plans and jobs in this process, with stand-ins for the engines."""
 
+import os
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
-import nibabel as nib
-
+from brainprep.cohort.images import read_scan
 from brainprep.config import parse_config
 from brainprep.core.records import Result
 from brainprep.engines import registry as engines
@@ -33,6 +35,16 @@ class Bench:
             engine: {name: self._quick(engine, name, stage) for name, stage in engines.STAGES[engine].items()}
             for engine in ("native", "reference")
         }
+
+    @contextmanager
+    def installed(self):
+        """Within this block, the stand-ins take the place of the engines and of QC's measures."""
+        with (
+            mock.patch.dict(engines.STAGES, self.stages),
+            mock.patch("brainprep.workflow.batches.measure", measure_nothing),
+            mock.patch.dict(os.environ),
+        ):
+            yield self
 
     def _quick(self, engine, stream, stage):
         return replace(
@@ -101,7 +113,7 @@ class Cohort(Bench):
         )
 
     def _run(self, engine, stream, job):
-        result, level = super()._run(engine, stream, job), float(nib.load(job.source).get_fdata().max())
+        result, level = super()._run(engine, stream, job), _brightest(job.source)
         for role in self.stages[engine][stream].required if stream == "vbm" else ():
             job.path(role).write_text(str(level))
         result.tables = {name: [level] for name in self.stages[engine][stream].feature_names}
@@ -123,6 +135,10 @@ class Cohort(Bench):
 
     def selected(self):
         return Store(self.study.output).scans.index.tolist()
+
+
+def _brightest(path):
+    return float(read_scan(path).data.max())
 
 
 def measure_nothing(layout, scan, **options):

@@ -92,6 +92,26 @@ def scontrol(_cluster, _words):
 
 COMMANDS = {command.__name__: command for command in (sbatch, squeue, sacct, scancel, sinfo, scontrol)}
 
+
+class FakeSlurm:
+    """The commands as programs in `folder`. They are found under the variables in `env`."""
+
+    def __init__(self, folder, fates, *, partition, silent_polls=0, checkpoint=None):
+        from tests.commands import write_script
+
+        self._state = folder / "slurm.json"
+        state = {"fates": fates, "submitted": [], "silent_polls": silent_polls, "partition": partition}
+        self._state.write_text(json.dumps(state | {"checkpoint": str(checkpoint)}))
+        for name in COMMANDS:
+            write_script(folder / name, sys.executable, "-IS", __file__, name)
+        path = f"{folder}{os.pathsep}{os.environ['PATH']}"
+        self.env = os.environ | {"PATH": path, "FAKE_SLURM": str(self._state)}
+
+    @property
+    def submitted(self):
+        return json.loads(self._state.read_text())["submitted"]
+
+
 if __name__ == "__main__":
     with Path(os.environ["FAKE_SLURM"]).open("r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,18 +1,17 @@
 """Whole cohorts through the command line."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from featurestore import Store
+from tests import commands
 
 pytestmark = pytest.mark.full
 
 
 def brainprep(*words):
-    subprocess.run([sys.executable, "-m", "brainprep", *words], check=True)
+    commands.run(commands.python(), "-m", "brainprep", *words)
 
 
 def test_the_demo_recovers_its_simulated_truth(tmp_path):

@@ -1,8 +1,6 @@
 """Who shares a template, and when it is made again. A stand-in's template is the mean of its visits."""
 
-import os
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ from brainprep.steps.gather import gather
 from brainprep.steps.plan import PERSON, SCANS, Plan
 from brainprep.steps.report import report
 from brainprep.steps.results import publish
-from brainprep.workflow import batches
 from brainprep.workflow.cohort_steps import STORE, write_stamp
 from brainprep.workflow.people import PeoplePlan, VisitBatch
 from brainprep.workflow.scheduling import LAST_ATTEMPT
@@ -27,7 +24,7 @@ from featurestore.errors import BrainprepError, ScanError, UsageError
 from featurestore.schema import longitudinal
 from featurestore.verify import verify
 from tests.traces import mentions
-from tests.workflow.bench import Cohort, Killed, measure_nothing
+from tests.workflow.bench import Cohort, Killed
 
 
 class People(Cohort):
@@ -90,16 +87,12 @@ class People(Cohort):
 
 
 @pytest.fixture
-def people(study, monkeypatch):
+def people(study):
     study.scan("b").unlink()
     study.add("z_ses-1", 60)
     study.add("z_ses-2", 70)
-    bench = People(study)
-    for engine, stages in bench.stages.items():
-        monkeypatch.setitem(engines.STAGES, engine, stages)
-    monkeypatch.setattr(batches, "measure", measure_nothing)
-    with mock.patch.dict(os.environ):
-        yield bench
+    with People(study).installed() as people:
+        yield people
 
 
 def test_a_new_visit_redoes_that_person_only(people):

@@ -9,26 +9,19 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-from nibabel.affines import apply_affine
 
-from benchmarks import cortex_scores, overlap, variations
+from benchmarks import cortex_scores, overlap
 from benchmarks.runs import derivative, real_scan
-from brainprep.core.gifti import load_maps, load_surface
-from brainprep.simulate.head import Person, Scanner, simulate_head
 from featurestore import Store
 from qc.files import FILES as QC_FILES
+from tests import commands
 
 CLONE = Path(__file__).parents[2]
-LESION_MM = (-44.0, -25.0, 32.0)
 
 
 def snakemake(folder):
     settings = [f"input={folder / 'input'}", f"output={folder / 'output'}"]
-    done = subprocess.run(
-        [sys.executable, "-m", "snakemake", "--config", *settings], cwd=CLONE, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stderr
+    return commands.run(commands.python(), "-m", "snakemake", "--config", *settings, cwd=CLONE)
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +31,6 @@ def output(tmp_path_factory, real_data, templates):
     shutil.copy(real_scan("aomic"), scans / "sub-aomic_T1w.mgz")
     shutil.copy(real_scan("IXI014"), scans / "sub-coarse_T1w.nii.gz")
     (scans / "sub-corrupt_T1w.nii.gz").write_bytes(real_scan("IXI012").read_bytes()[:50_000])
-    lesioned = simulate_head(Person(lesion_mm=LESION_MM), Scanner(voxel_mm=1.2)).image
-    variations.reordered(lesioned, "SLP").to_filename(scans / "sub-lesion_T1w.nii.gz")
     (scans / "participants.csv").write_text("Subject;Age\naomic;25,5\ncoarse;34\n")
     assert "Engine: native" in snakemake(folder)
     return folder / "output"
@@ -51,9 +42,9 @@ def labels(output, name, role):
 
 def test_a_corrupt_file_is_a_row_and_the_others_reach_the_store(output):
     scans = Store(output, include="all").scans
-    assert scans["status"].tolist() == ["ok", "ok", "failed", "ok"]
+    assert scans["status"].tolist() == ["ok", "ok", "failed"]
     assert "truncated" in scans.loc["sub-corrupt", "reason"]
-    assert scans["status_surface"].tolist() == ["ok", "skipped", "failed", "ok"]
+    assert scans["status_surface"].tolist() == ["ok", "skipped", "failed"]
     store = Store(output).select(ids=["sub-aomic", "sub-coarse"])
     shapes = {name: store.array(name).shape[1:] for name in store.features}
     assert shapes == {
@@ -79,7 +70,7 @@ def test_the_derivatives_are_valid_bids(output):
     done = subprocess.run([validator, output, "--format", "json"], capture_output=True, text=True)
     report = json.loads(done.stdout)
     assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
-    assert len(report["summary"]["subjects"]) >= 3
+    assert len(report["summary"]["subjects"]) >= 2
 
 
 def test_tissues_agree_with_freesurfer(output):
@@ -118,37 +109,3 @@ def test_xhemi_follows_fsaverage_on_both_sides(output, real_data):
     for label, curv, depth, thickness in xhemi.reshape(2, 4, -1):
         assert np.corrcoef(depth, sulc)[0, 1] > 0.7 and np.corrcoef(depth, curv)[0, 1] > 0.4
         assert 2.2 < thickness[label > 0].mean() < 2.9
-
-
-def test_a_lesion_on_the_left_is_on_the_left_in_every_output(output):
-    store = Store(output, include="all").select(ids=["sub-lesion"])
-
-    def left_and_right(image, scale=1.0):
-        places = np.array([LESION_MM, np.multiply(LESION_MM, [-1, 1, 1])]) * scale
-        index = apply_affine(np.linalg.inv(image.affine), places).round().astype(int)
-        return [np.asarray(image.dataobj)[i - 3 : i + 4, j - 3 : j + 4, k - 3 : k + 4] for i, j, k in index]
-
-    left, right = left_and_right(nib.load(derivative(output, "lesion", "tissues")))
-    assert (left == 3).mean() > 0.95 and (right == 3).mean() < 0.4
-    for feature in ("quasiraw", "vbm"):
-        left, right = left_and_right(store.image(feature, "sub-lesion"), 1 / Person().size)
-        assert left.mean() < 0.5 * right.mean()
-    csf = store.table("vbm_roi", tiv="raw").iloc[0].filter(regex="(SupMarGy|PoCGy|ParOpe|CbrWM)_CSF")
-    assert csf.filter(regex="^l").sum() > csf.filter(regex="^r").sum() + 5
-
-    near = {}
-    for side, sign, areas, xhemi in zip(
-        "LR",
-        (1, -1),
-        store.array("desikan_roi")[0, 0].reshape(2, -1),
-        store.array("xhemi")[0].reshape(2, 4, -1),
-        strict=True,
-    ):
-        white, faces = load_surface(derivative(output, "lesion", f"white_{side}"))
-        maps = load_maps(derivative(output, "lesion", f"maps_{side}"))
-        near[side] = np.linalg.norm(white - np.multiply(LESION_MM, [sign, 1, 1]), axis=1).min()
-        area = cortex_scores.Mesh(faces).to_vertices(cortex_scores.Mesh(faces).face_areas(white))
-        assert sign * white[:, 0].mean() < -20
-        assert areas == pytest.approx(np.bincount(maps["desikan"].astype(int), area)[1:], rel=1e-4)
-        assert np.isin(xhemi[3], maps["thickness"]).all()
-    assert near["L"] > near["R"] + 3

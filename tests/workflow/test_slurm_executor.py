@@ -1,16 +1,14 @@
 """The real workflow and Snakemake against a fake Slurm. tests/cluster meets the real one."""
 
-import json
-import os
-import subprocess
-import sys
 from itertools import pairwise
 
 import pytest
 
 from brainprep.shipped import WORKFLOW
 from brainprep.workflow import slurm
-from tests.workflow import fake_slurm
+from tests import commands
+from tests.workflow.fake_slurm import FakeSlurm
+from tests.workflow.study import Study
 
 FATES = {
     "sub-a": ["full", "full", "full", "full", "full"],
@@ -32,25 +30,17 @@ experiments: [{name: net, model: ridge, features: [vbm_roi], resources: {gpus: 2
 
 def run_on_fake_slurm(study, fates, *more, status=0):
     """Returns what was printed, and each submission."""
-    state = {"fates": fates, "submitted": [], "silent_polls": 1, "partition": "20:00|64000"}
-    (path := study.folder / "slurm.json").write_text(json.dumps(state))
-    for name in fake_slurm.COMMANDS:
-        script = study.folder / name
-        script.write_text(f'#!/bin/sh\nexec {sys.executable} -IS {fake_slurm.__file__} {name} "$@"\n')
-        script.chmod(0o755)
-    command = [sys.executable, "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
+    fake = FakeSlurm(study.folder, fates, silent_polls=1, partition="20:00|64000")
+    command = [commands.python(), "-m", "snakemake", "--snakefile", WORKFLOW / "Snakefile"]
     command += ["--workflow-profile", WORKFLOW / "profiles/slurm", "--max-jobs-per-timespan", "100/1s"]
     command += ["--slurm-init-seconds-before-status-checks", "1", "--configfile", study.settings, *more]
     command += ["--config", f"input={study.input}", "output=out"]
-    env = os.environ | {"PATH": f"{study.folder}{os.pathsep}{os.environ['PATH']}", "FAKE_SLURM": str(path)}
-    done = subprocess.run(command, cwd=study.folder, env=env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == status, done.stderr
-    return done.stderr, json.loads(path.read_text())["submitted"]
+    return commands.run(*command, status=status, cwd=study.folder, env=fake.env, timeout=600), fake.submitted
 
 
 @pytest.fixture(scope="module")
-def submitted(new_study, tmp_path_factory):
-    study = new_study(tmp_path_factory.mktemp("fake-slurm"))
+def submitted(tmp_path_factory, templates):
+    study = Study.of_two(tmp_path_factory.mktemp("fake-slurm"))
     for name in "cdefghi":
         study.add(name, 60)
     study.settings.write_text(SETTINGS)

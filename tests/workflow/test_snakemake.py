@@ -1,8 +1,6 @@
 """The workflow as Snakemake's users meet it: real files as targets, rules of their own, and dry runs."""
 
 import shutil
-import subprocess
-import sys
 from base64 import urlsafe_b64encode
 
 import pytest
@@ -10,6 +8,8 @@ import yaml
 
 from brainprep.shipped import WORKFLOW
 from featurestore import Store
+from tests import commands
+from tests.workflow.study import Study
 
 OWN_RULES = """
 from featurestore import Store
@@ -44,10 +44,8 @@ def snakemake(study, *words, snakefile=WORKFLOW / "Snakefile", status=0, own=Non
     ours = yaml.safe_load(study.settings.read_text()) | settings
     ours |= {"input": str(study.input), "output": str(study.output)}
     (config := study.folder / "config.yaml").write_text(yaml.dump(own | {"brainprep": ours} if own else ours))
-    command = [sys.executable, "-m", "snakemake", *words, "-s", snakefile, "-c2", "--configfile", config]
-    done = subprocess.run(command, env=study.env, cwd=study.folder, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    command = [commands.python(), "-m", "snakemake", *words, "-s", snakefile, "-c2", "--configfile", config]
+    return commands.run(*command, status=status, env=study.env, cwd=study.folder)
 
 
 def rules_run(said):
@@ -83,9 +81,9 @@ def test_a_users_rule_follows_the_store(study, way):
 
 
 @pytest.fixture(scope="module")
-def finished(new_study, tmp_path_factory):
+def finished(tmp_path_factory, templates):
     """Asked for file by file."""
-    study = new_study(tmp_path_factory.mktemp("finished"))
+    study = Study.of_two(tmp_path_factory.mktemp("finished"))
     study.settings.write_text("streams: vbm\nexperiments: [{name: age, features: vbm_roi}]\n")
     first = snakemake(study, "--until", "store")
     assert rules_run(first) == {"scans", "all_scans", "store"}

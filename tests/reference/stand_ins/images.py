@@ -2,13 +2,13 @@
 
 import json
 import os
-import shlex
 import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
+from tests.commands import write_script
 from tests.reference.stand_ins.common import MNI_1MM
 from tests.reference.stand_ins.cortex import write_annotation
 from tests.reference.stand_ins.freesurfer import LICENCE
@@ -17,12 +17,12 @@ REPOSITORY = Path(__file__).parents[3]
 STAMP = "freesurfer-linux-centos8_x86_64-7.4.1-20230613-7eb8460\n"
 
 
-def install(folder, templates):
+def install(folder, templates, python):
     """Fill `folder` with the images and `licence.txt`, and return the variables under which they run."""
-    _script(folder / "bin/apptainer", sys.executable, "-S", Path(__file__).with_name("apptainer.py"))
+    write_script(folder / "bin/apptainer", sys.executable, "-S", Path(__file__).with_name("apptainer.py"))
     (folder / "licence.txt").write_text(LICENCE)
 
-    fsl = _image(folder, templates, "fsl", "fslreorient2std robustfov bet flirt", FSLDIR="/opt/fsl")
+    fsl = _image(folder, templates, python, "fsl", "fslreorient2std robustfov bet flirt", FSLDIR="/opt/fsl")
     _write(fsl / "etc/fslversion", "6.0.7.18")
     (fsl / "data/standard").mkdir(parents=True)
     brain = np.load(templates / "t1.npy") * np.load(templates / "mask.npy")
@@ -30,15 +30,15 @@ def install(folder, templates):
         fsl / "data/standard/MNI152_T1_1mm_brain.nii.gz"
     )
 
-    _image(folder, templates, "ants", "N4BiasFieldCorrection")
+    _image(folder, templates, python, "ants", "N4BiasFieldCorrection")
 
     cat12 = _image(
-        folder, templates, "cat12", "run_spm12.sh", SPMROOT="/opt/cat12/bin", MCRROOT="/opt/cat12/v93"
+        folder, templates, python, "cat12", "run_spm12.sh", SPMROOT="/opt/cat12/bin", MCRROOT="/opt/cat12/v93"
     )
     (cat12 / "v93/runtime").mkdir(parents=True)
 
     programs = "recon-all surfreg xhemireg mris_apply_reg mri_convert bc"
-    freesurfer = _image(folder, templates, "freesurfer", programs, FREESURFER_HOME="/opt/freesurfer")
+    freesurfer = _image(folder, templates, python, "freesurfer", programs, FREESURFER_HOME="/opt/freesurfer")
     _write(freesurfer / "build-stamp.txt", STAMP)
     _symmetric_template(freesurfer / "subjects/fsaverage_sym", templates)
     return {
@@ -47,10 +47,10 @@ def install(folder, templates):
     }
 
 
-def _image(folder, templates, name, programs, **paths):
+def _image(folder, templates, python, name, programs, **paths):
     home = folder / name / "opt" / name
     for program in programs.split():
-        _script(home / "bin" / program, sys.executable, "-m", f"tests.reference.stand_ins.{name}", program)
+        write_script(home / "bin" / program, python, "-m", f"tests.reference.stand_ins.{name}", program)
     home.with_name("templates").symlink_to(templates)
     env = {variable: "{root}" + path for variable, path in paths.items()} | {
         "PATH": f"{{root}}/opt/{name}/bin:/usr/bin:/bin",
@@ -74,11 +74,6 @@ def _symmetric_template(subject, templates):
         subject / "surf/lh.inflated", np.load(templates / "lh.xhemi_shape.npy"), faces
     )
     write_annotation(subject / "label/lh.aparc.annot", np.load(templates / "lh.xhemi_desikan.npy"), "aparc")
-
-
-def _script(path, *words):
-    _write(path, f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
-    path.chmod(0o755)
 
 
 def _write(path, text):
