@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -136,6 +137,7 @@ def has_current_scripts(destination: Path) -> bool:
     return all(copy.is_file() and copy.read_bytes() == asset.read_bytes() for copy, asset in copies.items())
 
 
+@cache  # it keeps the compiled templates
 def _environment(simulated: bool) -> Environment:
     pages = environment("qc.report", "templates")
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
