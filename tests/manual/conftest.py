@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from tests.exchange import phantom
-from tests.exchange.conftest import _phantoms
 from tests.exchange.test_atlases import BOX, saved
+from tests.workflow.study import Study
 
 
 @pytest.fixture(scope="session")
 def phantom_study(tmp_path_factory, templates):
     """A folder with the finished OUTPUT of one phantom, sub-01, and the images that the examples name."""
     folder = tmp_path_factory.mktemp("phantom-study")
-    with pytest.MonkeyPatch.context() as patch, _phantoms(tmp_path_factory.mktemp("run"), patch) as bench:
+    with phantom.Phantoms(Study.of_two(tmp_path_factory.mktemp("run"))).installed() as bench:
         bench.study.scan("a").rename(bench.study.scan("01"))
         bench.study.scan("b").unlink()
         bench.finish()

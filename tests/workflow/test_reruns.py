@@ -22,6 +22,7 @@ def run(study, cohort, brainprep, monkeypatch):
 
     def execute(planned, _call):
         launch.execute_here(planned)
+        planned.close()
         return True
 
     def call(*options, status=0):
