@@ -11,7 +11,7 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
-pytest.register_assert_rewrite("tests.commands")
+pytest.register_assert_rewrite("tests.commands", "tests.folders", "tests.qc.result_pages")
 
 # Each name is a file or a folder, whose tests share slow fixtures and so go to one worker. Any other file is
 # a group too. The longest start first, so that the workers end together.

@@ -70,7 +70,7 @@ def serve(launcher):
                 sys.exit()
 
     pytest_id = os.getppid()
-    for _ in range(MOST_FILES):  # keep these numbers free for a caller's files
+    for _ in range(MOST_FILES):  # reserve these numbers for a caller's files
         os.open(os.devnull, os.O_RDONLY)
     with Server(f"{launcher}.socket", Handler) as server:
         print(flush=True)  # callers may queue from here on
@@ -87,6 +87,7 @@ def _run_module(files, numbers, words, folder, environment, group, file_size_lim
     import site
     import tempfile
 
+    os.closerange(3, MOST_FILES)
     for file, number in zip(files, numbers, strict=True):
         os.dup2(file, number)
         os.close(file)

@@ -2,7 +2,7 @@
 
 from brainprep.analysis import fit_norms, fit_stats
 from tests.analysis.conftest import write_store
-from tests.learn.test_pages import checked
+from tests.qc.result_pages import checked
 
 
 def test_both_pages_show_what_their_files_hold(tab, tmp_path, scans, table):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from nibabel.affines import from_matvec
 from nibabel.freesurfer import write_annot
-from nibabel.gifti import GiftiDataArray, GiftiImage
 
 from brainprep.atlases.reading import read_atlas
 from brainprep.atlases.settings import AtlasSettings
@@ -19,22 +18,8 @@ from featurestore import Store, Writer
 from featurestore.errors import UsageError
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID, Grid
 from tests.exchange import phantom
+from tests.exchange.atlas_files import BOX, gm_in_box_ml, label_gii, saved
 from tests.exchange.phantom import SPACE
-
-# Its faces lie within voxels of the VBM grid: x from -41 to -21, y from -21 to -1, z from 29 to 49.
-BOX = Grid((10, 10, 10), from_matvec(2 * np.eye(3), [-40, -20, 30]))
-
-
-def saved(path, values, grid=BOX):
-    nib.Nifti1Image(np.asarray(values, np.float32), grid.affine).to_filename(path)
-    return path
-
-
-def gm_in_box_ml(low, high):
-    """The template's, with the exact share of each voxel."""
-    centres = phantom.points_of(VBM_GRID)
-    overlap = (np.minimum(centres + 0.75, high) - np.maximum(centres - 0.75, low)).clip(min=0).prod(-1)
-    return (template_array("gm") * overlap).sum() / 1000
 
 
 def test_two_labels_that_cover_the_brain_sum_to_gmv(output, brainprep, tmp_path):
@@ -171,11 +156,6 @@ def test_freesurfers_own_annot_agrees_too(output, real_data, tmp_path):
     add_atlas(output, tmp_path / "rh.full.annot")
     full = Store(output).table("full_roi").filter(regex="^lh-.*area")
     assert np.median(np.abs(full / Store(output).table("desikan_roi")[full.columns] - 1)) < 0.03
-
-
-def label_gii(path, values):
-    GiftiImage(darrays=[GiftiDataArray(np.int32(values), "label")]).to_filename(path)
-    return path
 
 
 @pytest.mark.full

@@ -13,7 +13,7 @@ from featurestore.errors import ScanError, UsageError
 from featurestore.grids import VBM_GRID
 from tests import commands
 from tests.exchange import phantom
-from tests.exchange.test_atlases import BOX, gm_in_box_ml, label_gii, saved
+from tests.exchange.atlas_files import BOX, gm_in_box_ml, label_gii, saved
 
 
 @pytest.fixture

@@ -1,10 +1,6 @@
 """The BIDS export of a phantom, read by ITK, the validator and nilearn."""
 
-import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -21,6 +17,7 @@ from featurestore.cortex import DESIKAN
 from featurestore.grids import Grid
 from tests.exchange import phantom
 from tests.exchange.phantom import SPACE
+from tests.folders import bids_errors
 from tests.store.cohorts import contents
 
 QUICK_GRID = Grid((97, 115, 97), from_matvec(2 * np.eye(3), [-96, -132, -78]))
@@ -44,22 +41,15 @@ def file(root):
     return lambda name: root / f"sub-a/anat/sub-a_{name}"
 
 
-def errors_of_validator(root):
-    validator = Path(sys.executable).with_name("bids-validator-deno")
-    report = json.loads(subprocess.run([validator, root, "--format", "json"], capture_output=True).stdout)
-    assert report["summary"]["subjects"]
-    return [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"]
-
-
 def test_it_is_valid_bids(root):
     assert (root / ".bidsignore").read_text().split() == ["*_xfm.h5", "*.surf.gii", "*.shape.gii"]
-    assert errors_of_validator(root) == []
+    assert bids_errors(root) == []
 
 
 @pytest.mark.full
 def test_only_names_that_bids_lacks_are_ignored(root, tmp_path):
     shutil.copytree(root, tmp_path / "plain", ignore=shutil.ignore_patterns(".bidsignore"))
-    refused = {issue["location"] for issue in errors_of_validator(tmp_path / "plain")}
+    refused = {issue["location"] for issue in bids_errors(tmp_path / "plain")}
     ignored = [path for pattern in (root / ".bidsignore").read_text().split() for path in root.rglob(pattern)]
     assert refused == {f"/{path.relative_to(root)}" for path in ignored}
 

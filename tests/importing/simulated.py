@@ -1,5 +1,7 @@
 """Simulated results in the tools' own formats. Every value says which person, region and channel it is of."""
 
+import shutil
+
 import nibabel as nib
 import numpy as np
 from nibabel.affines import from_matvec
@@ -94,6 +96,18 @@ def grey_map(path, template, seed=0, box=NEW_BOX, shift=0):
     nib.Nifti1Image((grey * noise[: shape[0], :, : shape[2]]).astype(np.float32), affine).to_filename(path)
 
 
-def files_of(folder):
-    """Names, times and contents."""
-    return {p: (p.stat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in folder.rglob("*")}
+FAST_DONE = "recon-surf.sh s1 finished without error at Fri Jan 20 08:59:23 EST 2023\n"
+FAST_START = "Log file for recon-surf.sh\n"
+
+
+def fast_subject(folder, person=1, *, fsaparc=False):
+    """Simulated. The log holds the last words of recon-all too, which recon-surf calls for some steps."""
+    subject(folder, person)
+    for side in ("lh", "rh"):
+        stats = folder / "stats"
+        shutil.copyfile(stats / f"{side}.aparc.stats", stats / f"{side}.aparc.DKTatlas.mapped.stats")
+        for stem in () if fsaparc else ("aparc", "aparc.a2009s"):
+            (stats / f"{side}.{stem}.stats").unlink()
+    write(folder / "scripts/recon-surf.log", FAST_START + FINISHED + FAST_DONE)
+    write(folder / "scripts/recon-surf.done", "SUBJECT s1\nVERSION 2.2.0+9f37d02\nCMDARGS --sid s1\n")
+    return folder

@@ -1,27 +1,9 @@
-import shutil
-
 import pytest
 
 from brainprep.engines.reference.results import fastsurfer
 from featurestore import Store
 from featurestore.errors import ScanError
-from tests.importing.simulated import FINISHED, subject, write
-
-DONE = "recon-surf.sh s1 finished without error at Fri Jan 20 08:59:23 EST 2023\n"
-START = "Log file for recon-surf.sh\n"
-
-
-def fast_subject(folder, person=1, *, fsaparc=False):
-    """Simulated. The log holds the last words of recon-all too, which recon-surf calls for some steps."""
-    subject(folder, person)
-    for side in ("lh", "rh"):
-        stats = folder / "stats"
-        shutil.copyfile(stats / f"{side}.aparc.stats", stats / f"{side}.aparc.DKTatlas.mapped.stats")
-        for stem in () if fsaparc else ("aparc", "aparc.a2009s"):
-            (stats / f"{side}.{stem}.stats").unlink()
-    write(folder / "scripts/recon-surf.log", START + FINISHED + DONE)
-    write(folder / "scripts/recon-surf.done", "SUBJECT s1\nVERSION 2.2.0+9f37d02\nCMDARGS --sid s1\n")
-    return folder
+from tests.importing.simulated import FAST_DONE, FAST_START, FINISHED, fast_subject, subject, write
 
 
 def test_a_folder_of_fastsurfer_has_its_own_features_and_recipe(brainprep, real_data, out):
@@ -61,9 +43,9 @@ def test_a_segmentation_alone_gives_structures_and_is_not_pooled_unasked(brainpr
 @pytest.mark.parametrize(
     ("log", "reason"),
     [
-        (START + FINISHED, "has not finished"),
-        (START + DONE + START, "has not finished"),
-        (f"{START}{FINISHED}ERROR: no licence\n", "failed: no licence"),
+        (FAST_START + FINISHED, "has not finished"),
+        (FAST_START + FAST_DONE + FAST_START, "has not finished"),
+        (f"{FAST_START}{FINISHED}ERROR: no licence\n", "failed: no licence"),
     ],
 )
 def test_only_recon_surfs_own_last_words_are_a_success(tmp_path, log, reason):

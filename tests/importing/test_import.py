@@ -10,7 +10,8 @@ from brainprep.engines.reference.results import cat12, freesurfer
 from featurestore import Store
 from featurestore.verify import verify
 from qc.files import read_measures
-from tests.importing.simulated import OLD_BOX, area, cat_run, files_of, grey_map, subject, write
+from tests.folders import snapshot
+from tests.importing.simulated import OLD_BOX, area, cat_run, grey_map, subject, write
 from tests.traces import mentions
 
 AREA = "rh-cuneus_surface_area_mm^2"
@@ -27,10 +28,10 @@ def test_subjects_reach_the_store_qc_and_the_report(brainprep, source, out, tmp_
     write(source / "sub-03/scripts/recon-all.error", "")
     (source / "sub-04/stats/aseg.stats").unlink()
     write(tmp_path / "people.csv", "Subject;Age;Sex;tiv\n1;31,5;F;7\n2;40;M;7\n")
-    before = files_of(source)
+    before = snapshot(source)
     status, printed = brainprep("import", source, out, "--participants", tmp_path / "people.csv")
     assert status == 3 and "recon-all failed" in printed and "eTIV, which is probably too small" in printed
-    assert files_of(source) == before and not verify(out).problems
+    assert snapshot(source) == before and not verify(out).problems
 
     store = everything(out)
     assert store.recipe("desikan_roi") == freesurfer.recipe("7.4.1")
@@ -70,9 +71,9 @@ def test_a_second_import_reads_only_what_changed(brainprep, source, out, tmp_pat
     write(source / "s3/scripts/IsRunning.lh+rh", "")
     write(source / "participants.tsv", "participant_id\tage\ns1\t20\ns6\t60\n")
     brainprep("import", source, out)
-    first = files_of(out / "reports"), everything(out).digest
+    first = snapshot(out / "reports"), everything(out).digest
     assert "0 new or changed, 4 unchanged, 1 failed" in brainprep("import", source, out)[1]
-    assert (files_of(out / "reports"), everything(out).digest) == first
+    assert (snapshot(out / "reports"), everything(out).digest) == first
 
     subject(source / "s2", 22)
     subject(source / "s6", 6)
@@ -239,10 +240,10 @@ def test_maps_are_stored_and_judged_against_the_cohort(brainprep, source, out, g
     assert store.table("vbm_roi").loc["sub-3", "lHip_GM_Vol"] == pytest.approx(3.048 * 1500 / 1403)
     assert store.select(ids="sub-1").matrix("vbm").shape[1] < theirs.size / 2
 
-    arrays, digest = files_of(out / "store/arrays"), store.digest
+    arrays, digest = snapshot(out / "store/arrays"), store.digest
     shutil.rmtree(out / ".brainprep/measures")
     brainprep("import", source, out)
-    assert files_of(out / "store/arrays") == arrays and everything(out).digest == digest
+    assert snapshot(out / "store/arrays") == arrays and everything(out).digest == digest
 
 
 @pytest.mark.parametrize("order", [("fs", "cat"), ("cat", "fs"), ("",)])

@@ -9,7 +9,8 @@ import pytest
 from brainprep.engines.imported import jobs
 from brainprep.engines.reference.results import cat12
 from featurestore import Store, Writer
-from tests.importing.simulated import cat_run, files_of, grey_map, subject, write
+from tests.folders import snapshot
+from tests.importing.simulated import cat_run, grey_map, subject, write
 from tests.traces import mentions
 
 
@@ -108,9 +109,9 @@ def test_a_dry_run_writes_nothing(brainprep, source, out):
 def test_a_run_cannot_add_to_an_import(brainprep, source, out):
     subject(source / "a")
     brainprep("import", source, out)
-    before = files_of(out)
+    before = snapshot(out)
     status, printed = brainprep("run", source, out)
-    assert status == 2 and "was imported" in printed and files_of(out) == before
+    assert status == 2 and "was imported" in printed and snapshot(out) == before
 
 
 def test_an_import_with_nothing_new_leaves_the_store_and_report_alone(brainprep, source, out):

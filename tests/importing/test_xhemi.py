@@ -6,8 +6,8 @@ import pytest
 
 from featurestore import Store
 from tests import commands
-from tests.importing.simulated import files_of, subject, write
-from tests.importing.test_fastsurfer import fast_subject
+from tests.folders import snapshot
+from tests.importing.simulated import fast_subject, subject, write
 from tests.reference.stand_ins import cortex
 from tests.reference.stand_ins.images import install
 
@@ -51,7 +51,7 @@ def test_xhemi_is_computed_once_and_the_subjects_stay_unchanged(brainprep, sourc
     with_surfaces(subject(source / "whole", version="6.0.0"))
     subject(source / "stats only", version="6.0.0")
     (source / "stats only/stats/aseg.stats").write_text((source / "whole/stats/aseg.stats").read_text())
-    before, calls = files_of(source), config.with_name("calls")
+    before, calls = snapshot(source), config.with_name("calls")
     command = ("import", source, out, "--xhemi", "--config", config, "--cores", 1)
 
     assert brainprep(*command, "--", "--until", "all_scans")[0] == 0  # stopped after the hours of work
@@ -59,7 +59,7 @@ def test_xhemi_is_computed_once_and_the_subjects_stay_unchanged(brainprep, sourc
     assert calls.read_text().count("surfreg") == 2
     status, printed = brainprep(*command)
     assert status == 3 and "The subject lacks mri/orig.mgz" in printed
-    assert calls.read_text().count("surfreg") == 2 and files_of(source) == before
+    assert calls.read_text().count("surfreg") == 2 and snapshot(source) == before
 
     store = Store(out, features="xhemi")
     assert store.scans.index.tolist() == ["sub-whole"] and len(Store(out)) == 2

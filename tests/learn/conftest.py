@@ -89,12 +89,6 @@ def volume_store(tmp_path_factory):
     return planted_store(tmp_path_factory.mktemp("volume"), scans=40, shape=(16, 20, 16))
 
 
-@pytest.fixture(scope="session")
-def files():
-    """The bytes of every file under a folder."""
-    return lambda folder: {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
 @pytest.fixture
 def experiment(request):
     """An experiment on the table, with a folder of its own."""

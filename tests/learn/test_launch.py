@@ -10,6 +10,7 @@ from brainprep.cli.training import _uses_workflow
 from brainprep.learn import Experiment, predict, run_job, train
 from brainprep.learn.declared import declared
 from tests import commands
+from tests.folders import bytes_in
 from tests.workflow.fake_slurm import FakeSlurm
 
 CNN = """
@@ -47,13 +48,13 @@ def test_only_what_gains_nothing_by_it_stays_out_of_the_workflow(volume_store, m
     assert uses(model="unet")
 
 
-def test_a_dry_run_lists_the_jobs_that_are_left_and_writes_nothing(tmp_path, files, monkeypatch):
+def test_a_dry_run_lists_the_jobs_that_are_left_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(planted_store(tmp_path, 16, (8, 8, 8)))
     (tmp_path / "c.yaml").write_text(CNN % 0)
     run_job(tmp_path, declared(tmp_path / "c.yaml", {})[0], "fold0-seed0-member0")
     assert not list(tmp_path.glob("models/net/weights/*/linear.npz"))
     (tmp_path / "c.yaml").write_text(CNN % 2)
-    before = files(tmp_path)
+    before = bytes_in(tmp_path)
     assert jobs(brainprep(tmp_path, "compare", ".", "--config", "c.yaml", "--", "-n")) == [
         ("baseline", "baseline-fold0-seed0-member0"),
         ("baseline", "baseline-fold1-seed0-member0"),
@@ -62,7 +63,7 @@ def test_a_dry_run_lists_the_jobs_that_are_left_and_writes_nothing(tmp_path, fil
         ("train_gpu", "fold1-seed0-member0"),
         ("train_gpu", "fold1-seed0-member1"),
     ]
-    assert files(tmp_path) == before
+    assert bytes_in(tmp_path) == before
 
 
 @pytest.mark.full

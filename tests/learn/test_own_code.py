@@ -7,6 +7,7 @@ from brainprep.learn import predict, run_job, train
 from brainprep.learn.declared import declared, resolved
 from brainprep.learn.inputs.study import Study
 from featurestore.errors import UsageError
+from tests.folders import bytes_in
 
 CODE = """
 import torch
@@ -36,9 +37,7 @@ def code(tmp_path, monkeypatch):
     Path("own.py").write_text(CODE)
 
 
-def test_an_objective_and_an_augmentation_are_named_like_a_model(
-    make_table_store, tmp_path, monkeypatch, files
-):
+def test_an_objective_and_an_augmentation_are_named_like_a_model(make_table_store, tmp_path, monkeypatch):
     output, training = (
         make_table_store(),
         {"epochs": 1, "augment": "noise,own.py:blank", "augment_probability": 1},
@@ -49,7 +48,7 @@ def test_an_objective_and_an_augmentation_are_named_like_a_model(
     train(output, experiment)
     (result,) = output.glob("models/SumOfViews-*/weights/*/result.json")
     assert json.loads(result.read_text())["history"][0]["train"] == pytest.approx(7)
-    assert not any(str(tmp_path).encode() in content for content in files(output / "models").values())
+    assert not any(str(tmp_path).encode() in content for content in bytes_in(output / "models").values())
     before = Study(output, experiment).fingerprint
     (tmp_path / "own.py").write_text(CODE + "# edited")
     assert Study(output, experiment).fingerprint != before

@@ -16,6 +16,7 @@ from brainprep.learn.declared import declared
 from brainprep.learn.errors import ModelExistsError
 from brainprep.learn.layout import ModelFolder
 from featurestore.errors import UsageError
+from tests.folders import bytes_in
 
 RELEASED = Path(__file__).parent / "format-2"
 HOLDOUT = {"scheme": "holdout", "test": 0.3}
@@ -59,11 +60,11 @@ def output(make_table_store):
         ({"target": "height", "replace": True}, "No scan has a value"),
     ],
 )
-def test_a_refused_training_changes_nothing(output, files, changes, message):
-    before = files(output / "models")
+def test_a_refused_training_changes_nothing(output, changes, message):
+    before = bytes_in(output / "models")
     with pytest.raises(UsageError, match=message):
         train(output, mlp(**changes))
-    assert files(output / "models") == before
+    assert bytes_in(output / "models") == before
 
 
 def test_a_refused_first_training_leaves_no_folder(output):
@@ -72,49 +73,49 @@ def test_a_refused_first_training_leaves_no_folder(output):
     assert not (output / "models/new").exists()
 
 
-def test_a_released_network_is_reused_and_other_seeds_and_members_delete_none(output, files):
+def test_a_released_network_is_reused_and_other_seeds_and_members_delete_none(output):
     weights = output / "models/mlp/weights"
-    first = files(weights)
+    first = bytes_in(weights)
     assert train(output, mlp())["internal"]["mae"] == pytest.approx(12.279637)
     train(output, mlp(seeds=[1], members=2))
-    three = files(weights)
+    three = bytes_in(weights)
     train(output, mlp(seeds=[1]))
-    assert files(weights) == three and first.items() <= three.items() and len(list(weights.iterdir())) == 3
+    assert bytes_in(weights) == three and first.items() <= three.items() and len(list(weights.iterdir())) == 3
 
 
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [(older, "have changed"), (lambda scans: scans.assign(age=np.nan), "No scan has a value")],
 )
-def test_the_workflow_keeps_a_network_when_the_store_changes(output, make_table_store, files, edit, reason):
-    before = files(output / "models")
+def test_the_workflow_keeps_a_network_when_the_store_changes(output, make_table_store, edit, reason):
+    before = bytes_in(output / "models")
     make_table_store(output=output, edit=edit)
     assert reason in in_the_workflow(output, mlp())["kept"]
     assert reason in ModelFolder.of(output, "mlp").kept.read_text()
     with pytest.raises(UsageError, match=reason):
         train(output, mlp())
-    assert files(output / "models") == before
+    assert bytes_in(output / "models") == before
 
 
-def test_a_quick_model_follows_the_store_but_outlives_its_labels(output, make_table_store, files):
+def test_a_quick_model_follows_the_store_but_outlives_its_labels(output, make_table_store):
     ridge, folder = Experiment(name="ridge", features="regions", split=HOLDOUT), output / "models/ridge"
     in_the_workflow(output, ridge)
-    first = files(folder)
+    first = bytes_in(folder)
     make_table_store(output=output, edit=lambda scans: scans.assign(age=np.nan))
-    assert in_the_workflow(output, ridge)["status"] == "ok" and files(folder) == first
+    assert in_the_workflow(output, ridge)["status"] == "ok" and bytes_in(folder) == first
     make_table_store(output=output, edit=older)
     assert "kept" not in in_the_workflow(output, ridge) and not ModelFolder(folder).kept.exists()
-    assert files(folder).keys() == first.keys() and files(folder) != first
+    assert bytes_in(folder).keys() == first.keys() and bytes_in(folder) != first
     assert all(default.is_quick for default in DEFAULT_EXPERIMENTS) and not mlp(one_job=True).is_quick
 
 
-def test_a_replacement_is_built_beside_and_keeps_the_users_files(output, files):
+def test_a_replacement_is_built_beside_and_keeps_the_users_files(output):
     folder, new = output / "models/mlp", mlp(split={"folds": 2}, replace=True)
     (folder / "notes.txt").write_text("mine")
-    before, predicted = files(folder), predict(folder, output)
+    before, predicted = bytes_in(folder), predict(folder, output)
     for job in new.jobs():
         run_job(output, new, job)
-    assert before.items() <= files(folder).items() and predict(folder, output).equals(predicted)
+    assert before.items() <= bytes_in(folder).items() and predict(folder, output).equals(predicted)
     with pytest.raises(ModelExistsError, match="unfinished training"):
         train(output, mlp())
     assert collect(output, new)["internal"]["n"] == 100
@@ -122,7 +123,7 @@ def test_a_replacement_is_built_beside_and_keeps_the_users_files(output, files):
     assert not predict(folder, output).equals(predicted)
 
 
-def test_a_swap_that_is_cut_short_is_finished_without_fitting_again(output, files, monkeypatch):
+def test_a_swap_that_is_cut_short_is_finished_without_fitting_again(output, monkeypatch):
     new, replace = mlp(split={"folds": 2}, replace=True), Path.replace
 
     def failing(path, target):
@@ -137,12 +138,12 @@ def test_a_swap_that_is_cut_short_is_finished_without_fitting_again(output, file
     assert train(output, new)["internal"]["n"] == 100
 
 
-def test_what_brainprep_did_not_make_is_never_written_into(output, files):
+def test_what_brainprep_did_not_make_is_never_written_into(output):
     mine, model = output / "models/mine", output / "models/mlp"
     mine.mkdir()
     (mine / "report.html").write_text("mine")
     (mine / "table.parquet").write_text("mine")
-    before = files(output)
+    before = bytes_in(output)
     for refused in (
         lambda: train(output, mlp(name="mine", replace=True)),
         lambda: in_the_workflow(output, mlp(name="mine", target="height")),
@@ -153,7 +154,7 @@ def test_what_brainprep_did_not_make_is_never_written_into(output, files):
         with pytest.raises(UsageError):
             refused()
     shutil.rmtree(output / "logs")  # the job's record of its refusal
-    assert files(output) == before
+    assert bytes_in(output) == before
 
 
 def test_an_embedding_by_other_weights_is_replaced_only_on_request(output):
@@ -194,7 +195,7 @@ def test_default_names_are_readable_and_a_released_model_keeps_its_own(output):
 
 
 @pytest.mark.usefixtures("rendered_figures")
-def test_a_models_folder_holds_no_path_and_no_family_name(make_table_store, files, tmp_path, monkeypatch):
+def test_a_models_folder_holds_no_path_and_no_family_name(make_table_store, tmp_path, monkeypatch):
     def with_names(scans):
         return scans.assign(family_id="Okonkwo" + scans["participant_id"].str[:-1], name="Chinua")
 
@@ -206,7 +207,7 @@ def test_a_models_folder_holds_no_path_and_no_family_name(make_table_store, file
     source = shutil.copytree(output / "models/first", tmp_path / "elsewhere")
     split = HOLDOUT | {"unseen_by": [str(output / "models/first")]}
     train(output, declared(None, shared | {"name": "second", "init": str(source), "split": split}, output)[0])
-    for content in files(output / "models").values():
+    for content in bytes_in(output / "models").values():
         assert (
             str(tmp_path.parent).encode() not in content
             and b"konkwo" not in content
@@ -214,6 +215,6 @@ def test_a_models_folder_holds_no_path_and_no_family_name(make_table_store, file
         )
     saved = json.loads((output / "models/second/model.json").read_text())["experiment"]
     assert (saved["init"], saved["split"]["unseen_by"]) == ("./elsewhere", ["first"])
-    before = files(output / "models/second/weights")
+    before = bytes_in(output / "models/second/weights")
     call("train", output, "--config", output / "models/first/config.yaml")
-    assert files(output / "models/second/weights") == before
+    assert bytes_in(output / "models/second/weights") == before

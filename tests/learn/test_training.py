@@ -19,6 +19,7 @@ from brainprep.learn.fitting import fit_run
 from brainprep.learn.inputs.study import Study
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.manifest import RecipeError
+from tests.folders import bytes_in
 
 HOLDOUT = {"scheme": "holdout", "test": 0.3}
 
@@ -83,7 +84,7 @@ def test_shuffled_labels_fall_to_chance_under_combat(table_store, experiment):
 
 
 @pytest.mark.usefixtures("rendered_figures")
-def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experiment, files):
+def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experiment):
     settings = experiment(model="mlp", members=2, seeds=[0, 1], split={"folds": 2}, training={"epochs": 2})
     whole, parts = make_table_store(), make_table_store()
     train(whole, settings)
@@ -93,9 +94,9 @@ def test_separate_jobs_give_the_bytes_of_one_process(make_table_store, experimen
         collect(parts, settings)
     run_job(parts, settings, settings.jobs()[0])
     scores = collect(parts, settings)
-    first, second = files(whole / "models"), files(parts / "models")
+    first, second = bytes_in(whole / "models"), bytes_in(parts / "models")
     assert first.keys() == second.keys()
-    timed = {path.name for path in first if first[path] != second[path]}
+    timed = {name for name in first if first[name] != second[name]}
     assert all(name.endswith(("history.csv", "report.html", "time-of-each-epoch.svg")) for name in timed)
     assert (
         scores["internal"]["n"] == 100 and scores["internal"]["people"] == 90 and "auce" in scores["internal"]
@@ -122,16 +123,14 @@ def test_finished_runs_are_reused_until_the_labels_change(make_table_store, expe
         (lambda scans: scans.assign(status="failed", qc_pass=False), "No usable scan"),
     ],
 )
-def test_a_skipped_experiment_leaves_its_reason_and_no_model(
-    make_table_store, experiment, files, edit, reason
-):
+def test_a_skipped_experiment_leaves_its_reason_and_no_model(make_table_store, experiment, edit, reason):
     output, settings = make_table_store(edit=edit), experiment(split=HOLDOUT, one_job=True)
     with pytest.raises(NotEnoughDataError, match=reason):
         train(output, settings)
     run_job(output, settings, "all")
     assert reason in collect(output, settings)["reason"]
     folder = output / "models" / settings.name
-    assert {path.name for path in files(folder)} == {"metrics.json", "report.html"}
+    assert bytes_in(folder).keys() == {"metrics.json", "report.html"}
     with pytest.raises(UsageError, match="skipped"):
         Model(folder)
 

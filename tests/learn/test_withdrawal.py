@@ -18,6 +18,7 @@ from brainprep.learn.reports import comparison_page
 from brainprep.learn.withdrawal import remove_people
 from featurestore import Writer
 from featurestore.errors import UsageError
+from tests.folders import bytes_in
 
 PERSON, SCANS = "sub-003", ["scan-003", "scan-093"]
 SHARED = {"features": "regions", "split": {"folds": 2}}
@@ -29,7 +30,7 @@ def text_under(*folders):
     return " ".join([*tables, *(file.read_text() for file in files if file.suffix in (".json", ".csv"))])
 
 
-def test_nothing_of_them_is_left_and_the_models_trained_on_them_are_named(make_table_store, files):
+def test_nothing_of_them_is_left_and_the_models_trained_on_them_are_named(make_table_store):
     output = make_table_store(
         edit=lambda scans: scans.assign(site=scans["site"].mask(scans.index.isin(SCANS), "Z"))
     )
@@ -67,8 +68,8 @@ def test_nothing_of_them_is_left_and_the_models_trained_on_them_are_named(make_t
     assert len(predict(models / "ridge", output)) == 100 and (models / "mine/notes.txt").exists()
     with pytest.raises(UsageError, match="withdrawn"):
         predict(models / "svm", output)
-    once = files(output)
-    assert remove_people(output, SCANS, [PERSON]) == [] and files(output) == once
+    once = bytes_in(output)
+    assert remove_people(output, SCANS, [PERSON]) == [] and bytes_in(output) == once
 
     with Writer(output / "store") as writer:
         writer.remove(SCANS)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.folders import bytes_in
 from tests.workflow.study import Study
 
 SETTINGS = """
@@ -38,7 +39,7 @@ def test_an_experiment_waits_for_its_encoder_and_is_redone_with_it(tmp_path, tem
 
 
 @pytest.mark.full
-def test_a_run_refuses_other_settings_and_says_when_it_keeps_a_model(tmp_path, templates, files):
+def test_a_run_refuses_other_settings_and_says_when_it_keeps_a_model(tmp_path, templates):
     study = Study(tmp_path)
     study.add("a", 40)
     shutil.copytree(Path(__file__).parent / "format-2/mlp", tmp_path / "mlp")
@@ -49,9 +50,9 @@ def test_a_run_refuses_other_settings_and_says_when_it_keeps_a_model(tmp_path, t
     study.settings.write_text(settings % 5)
     study.run()
     shutil.copytree(tmp_path / "mlp", study.output / "models/mlp", dirs_exist_ok=True)
-    before = files(study.output / "models")
+    before = bytes_in(study.output / "models")
     study.add("b", 50)
     assert "the earlier model" in study.run()
     study.settings.write_text(settings % 6)
     assert "epochs: 5 -> 6" in study.run(status=2)
-    assert files(study.output / "models") == before
+    assert bytes_in(study.output / "models") == before

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from featurestore import Store, Writer
 from qc.files import read_outlines
+from qc.images import ArrayImage
 from qc.measure import ScanImages
 from qc.outlines import UNITS
 
@@ -19,6 +20,10 @@ AFFINE = from_matvec(np.diag([-2.0, 2, 2]), [83, -117, -73])
 POINTS = apply_affine(AFFINE, np.moveaxis(np.indices(SHAPE), 0, -1))
 RADIUS = np.linalg.norm((POINTS - [0, -18, 10]) / [62, 78, 58], axis=-1)
 BRAIN = RADIUS < 1
+NOSE = np.linalg.norm(POINTS - [-4, 72, -32], axis=-1) < 10
+EARS = np.linalg.norm(abs(POINTS - [0, -18, -14]) - [80, 0, 0], axis=-1) < 7
+FACE = (NOSE | EARS) & (RADIUS > 1.25)
+SKIN = (RADIUS < 1.18) | NOSE | EARS
 CSF, GREY, WHITE = 25.0, 70.0, 100.0
 
 
@@ -43,6 +48,13 @@ def head(person=1, *, noise=1.0, seed=0, levels=(GREY, WHITE, CSF)):
     clean = np.array([0, *levels])[tissues(person)] + 120 * ((RADIUS > 1.1) & (RADIUS < 1.18))
     clean = ndimage.gaussian_filter(clean.astype(float), 0.6)
     return np.abs(clean + np.random.default_rng([person, seed]).normal(0, noise, SHAPE))
+
+
+@cache
+def fine_cube():
+    """The middle of a head, with 1 mm voxels and their own noise."""
+    data = ndimage.zoom(head(noise=0)[17:67, 25:75, 17:67], 2, order=1)
+    return ArrayImage((data + np.random.default_rng(0).normal(50, 3, data.shape)).astype("f4"), np.eye(4))
 
 
 def results(raw, *, person=1, brain=BRAIN, **changed):

@@ -15,9 +15,7 @@ from brainprep.steps.records import is_measured
 from brainprep.steps.scan_jobs import ScanWork
 from qc.files import read_measures
 from qc.images import ArrayImage
-from tests.qc.phantom import AFFINE, BRAIN, head
-from tests.qc.test_privacy import FACE
-from tests.qc.test_wrong_scans import FINE
+from tests.qc.phantom import AFFINE, BRAIN, FACE, fine_cube, head
 
 HEAD = ArrayImage((head() + 100 * FACE).astype("f4"), AFFINE)
 
@@ -62,7 +60,7 @@ def test_measuring_defaces_reads_the_name_and_follows_the_setting(finished):
 
 
 def test_interpolated_slices_skip_the_surfaces(finished, tmp_path):
-    fine = ArrayImage(FINE.data, nib.affines.from_matvec(np.eye(3), [-50] * 3))
+    fine = ArrayImage(fine_cube().data, nib.affines.from_matvec(np.eye(3), [-50] * 3))
     setup, scan = finished(thick_slices(fine, 2, 1))
     Record(status="ok", recipe={}, source=InputChecksum()).write(setup.layout.record(scan, "vbm"))
     record = ScanWork(setup, scan, tmp_path).attempt("surface")

@@ -19,8 +19,9 @@ from qc.report import ScanRecord, write_reports
 from tests.qc.phantom import (
     AFFINE,
     BRAIN,
-    POINTS,
+    FACE,
     RADIUS,
+    SKIN,
     head,
     image,
     outline_points,
@@ -28,11 +29,6 @@ from tests.qc.phantom import (
     scans_table,
     stored,
 )
-
-NOSE = np.linalg.norm(POINTS - [-4, 72, -32], axis=-1) < 10
-EARS = np.linalg.norm(abs(POINTS - [0, -18, -14]) - [80, 0, 0], axis=-1) < 7
-FACE = (NOSE | EARS) & (RADIUS > 1.25)
-SKIN = (RADIUS < 1.18) | NOSE | EARS
 
 
 def sheet(images, folder, **options):

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
@@ -18,7 +16,7 @@ from qc.images import ArrayImage, load
 from qc.measure import measure_scan
 from qc.resolution import real_resolution_mm, resolution_metrics
 from tests.qc import phantom
-from tests.qc.phantom import AFFINE, BRAIN, POINTS, head, image, results, scans_table
+from tests.qc.phantom import AFFINE, BRAIN, POINTS, fine_cube, head, image, results, scans_table
 
 HEAD, MASK = ArrayImage(head(noise=3).astype("f4"), AFFINE), ArrayImage(BRAIN, AFFINE)
 VEIN = np.hypot(POINTS[..., 0], POINTS[..., 2] - 10) < 4
@@ -55,30 +53,18 @@ def test_a_scan_is_in_template_space_only_with_both_its_place_and_its_size():
     assert not alignment.in_template_space(from_matvec(np.eye(3), [0, 9, 0]))
 
 
-FINE = ArrayImage(ndimage.zoom(head(noise=0)[17:67, 25:75, 17:67], 2, order=1), np.eye(4))
-FINE = ArrayImage(
-    (FINE.data + np.random.default_rng(0).normal(50, 3, FINE.data.shape)).astype("f4"), np.eye(4)
-)
-
-
-@given(st.floats(1.4, 6), st.integers(0, 2), st.sampled_from([0, 1, 3]))
-def test_slice_thickness_is_found_whatever_the_interpolation(thickness, axis, order):
-    expected = np.where(np.arange(3) == axis, thickness, 1)
-    assert real_resolution_mm(thick_slices(FINE, thickness, axis, order)) == pytest.approx(expected, rel=0.12)
-
-
 @pytest.mark.parametrize(("thickness", "degrees"), [(3, 20), (4, 5), (5, 15)])
 def test_slice_thickness_is_found_after_a_rigid_alignment(thickness, degrees):
-    assert real_resolution_mm(turned(FINE, degrees)).tolist() == [1, 1, 1]
-    found = real_resolution_mm(turned(thick_slices(FINE, thickness, 2), degrees))
+    assert real_resolution_mm(turned(fine_cube(), degrees)).tolist() == [1, 1, 1]
+    found = real_resolution_mm(turned(thick_slices(fine_cube(), thickness, 2), degrees))
     assert found == pytest.approx([1, 1, thickness], rel=0.05)
 
 
 def test_resolution_is_named_by_the_world_s_axes():
-    assert resolution_metrics(FINE) == dict.fromkeys(
+    assert resolution_metrics(fine_cube()) == dict.fromkeys(
         ["resolution_x_mm", "resolution_y_mm", "resolution_z_mm", "resolution_mm"], 1
     )
-    metrics = resolution_metrics(ArrayImage(thick_slices(FINE, 4, 0).data, np.eye(4)[[1, 2, 0, 3]]))
+    metrics = resolution_metrics(ArrayImage(thick_slices(fine_cube(), 4, 0).data, np.eye(4)[[1, 2, 0, 3]]))
     assert metrics["resolution_z_mm"] == metrics["original_slice_mm"] == pytest.approx(4, abs=0.2)
 
 

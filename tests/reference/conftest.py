@@ -187,7 +187,7 @@ def reference_run(brainprep, phantom, no_head, tmp_path_factory):
 @pytest.fixture(scope="session")
 def native_run(brainprep, phantom, tmp_path_factory):
     output = tmp_path_factory.mktemp("proof") / "native"
-    return Finished(output, brainprep("run", phantom.path, output))
+    return Finished(output, brainprep("run", phantom.path, output, "--cores", 1))
 
 
 @pytest.fixture(scope="session")

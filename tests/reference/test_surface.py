@@ -12,7 +12,7 @@ from brainprep.engines.reference.surface import surface_to_world
 from brainprep.engines.reference.xhemi import read_labels, xhemi
 from featurestore.cortex import DESIKAN
 from featurestore.errors import BrainprepError, ScanError
-from featurestore.files import sha256
+from tests.folders import bytes_in
 
 
 def recon_all_stages(engine):
@@ -52,15 +52,12 @@ def test_xhemi_alone_only_reads_a_finished_subject(engine, reference_run, tmp_pa
         archive.extractall(tmp_path / "my subjects", filter="data")
     subject = tmp_path / "my subjects/sub-good"
 
-    def contents():
-        return {path: sha256(path) for path in subject.rglob("*") if path.is_file()}
-
-    before = contents()
+    before = bytes_in(subject)
     image, licence = engine.tools.image("freesurfer"), engine.tools.licence()
     assert np.array_equal(
         xhemi(image, licence, subject, tmp_path / "one"), np.load(reference_run.path("xhemi"))
     )
-    assert contents() == before
+    assert bytes_in(subject) == before
     (subject / "surf/rh.sphere").unlink()
     with pytest.raises(ScanError, match=r"lacks surf/rh\.sphere"):
         xhemi(image, licence, subject, tmp_path / "two")

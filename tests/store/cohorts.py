@@ -5,6 +5,7 @@ import pandas as pd
 
 from featurestore import FEATURES, Feature, Writer
 from featurestore.grids import Grid
+from tests.folders import bytes_in
 
 RECIPE = {"engine": "simulated", "template": "none", "warp": {"steps": 20}}
 GRID = Grid((4, 5, 6), np.array([[-2.0, 0, 0, 3], [0, 2, 0, -4], [0, 0, 2, -5], [0, 0, 0, 1]]))
@@ -45,4 +46,4 @@ def write(path, numbers, features=(SMALL, PAIR), recipe=RECIPE, offset=0, **colu
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
+    return bytes_in(folder, "[!.]*")

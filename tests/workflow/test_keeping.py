@@ -6,18 +6,15 @@ import shutil
 import pytest
 
 from featurestore.errors import ScanError, UsageError
+from tests.folders import bytes_in
 from tests.workflow.bench import Killed
 
 TABLE = "participant_id\tage\tsex\tsite\tdiagnosis\na\t31\tF\tnorth\tAD\nb\t52\tM\tsouth\tCN\n"
 LABELS = ["age", "sex", "site", "diagnosis"]
 
 
-def files_in(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
 def derivatives(study, name):
-    return {k: v for k, v in files_in(study.output / f"sub-{name}").items() if not k.endswith("_status.json")}
+    return {k: v for k, v in bytes_in(study.output / f"sub-{name}").items() if not k.endswith("_status.json")}
 
 
 def dangle(path):
@@ -34,11 +31,11 @@ def dangle(path):
 def test_an_unreadable_scan_is_not_a_changed_one(cohort, fault, label):
     study = cohort.study
     cohort.finish()
-    content, before = study.scan("a").read_bytes(), files_in(study.output / "sub-a")
+    content, before = study.scan("a").read_bytes(), bytes_in(study.output / "sub-a")
     fault(study.scan("a"))
     study.add("b", 55)
     assert cohort.finish(participant_label=label) == ["native quasiraw sub-b", "native vbm sub-b"]
-    assert files_in(study.output / "sub-a") == before
+    assert bytes_in(study.output / "sub-a") == before
     assert study.levels() == {"sub-a": 40, "sub-b": 55} and cohort.selected() == ["sub-a", "sub-b"]
     study.scan("a").unlink()
     study.scan("a").write_bytes(content)
@@ -135,7 +132,7 @@ def test_other_people_under_the_same_ids_replace_nobody_unasked(cohort):
     study, table = cohort.study, cohort.study.folder / "people.tsv"
     table.write_text(TABLE)
     cohort.finish(participants=table)
-    before = files_in(study.output)
+    before = bytes_in(study.output)
     study.input = study.folder / "another cohort"
     study.input.mkdir()
     study.add("a", 70)
@@ -143,7 +140,7 @@ def test_other_people_under_the_same_ids_replace_nobody_unasked(cohort):
     for label in ("", "z"):
         with pytest.raises(UsageError, match="--replace"):
             cohort.session(participant_label=label)
-    assert files_in(study.output) == before
+    assert bytes_in(study.output) == before
     cohort.finish(replace=True)
     assert study.levels() == {"sub-a": 70, "sub-b": 50, "sub-z": 90}
     assert study.store().scans["age"].dropna().to_dict() == {"sub-b": 52}
@@ -211,7 +208,7 @@ def test_a_folder_with_someone_elses_files_in_our_places_is_refused(cohort, thei
     path.write_text("mine")
     with pytest.raises(UsageError, match="did not make"):
         cohort.session()
-    assert files_in(cohort.study.output) == {theirs: b"mine"}
+    assert bytes_in(cohort.study.output) == {theirs: b"mine"}
 
 
 def test_the_plan_is_as_private_as_the_key(cohort):

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -15,6 +13,7 @@ from benchmarks.runs import derivative, real_scan
 from featurestore import Store
 from qc.files import FILES as QC_FILES
 from tests import commands
+from tests.folders import bids_errors
 
 CLONE = Path(__file__).parents[2]
 
@@ -66,11 +65,7 @@ def test_a_scan_leaves_at_most_27_files(output):
 
 
 def test_the_derivatives_are_valid_bids(output):
-    validator = Path(sys.executable).with_name("bids-validator-deno")
-    done = subprocess.run([validator, output, "--format", "json"], capture_output=True, text=True)
-    report = json.loads(done.stdout)
-    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
-    assert len(report["summary"]["subjects"]) >= 2
+    assert bids_errors(output, subjects=2) == []
 
 
 def test_tissues_agree_with_freesurfer(output):

@@ -9,6 +9,7 @@ import yaml
 from brainprep.shipped import WORKFLOW
 from featurestore import Store
 from tests import commands
+from tests.folders import snapshot
 from tests.workflow.study import Study
 
 OWN_RULES = """
@@ -50,10 +51,6 @@ def snakemake(study, *words, snakefile=WORKFLOW / "Snakefile", status=0, own=Non
 
 def rules_run(said):
     return {line.split()[1][:-1] for line in said.splitlines() if line.startswith(("rule ", "localrule "))}
-
-
-def files_of(folder):
-    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize("way", ["include", pytest.param("module", marks=pytest.mark.full)])
@@ -131,10 +128,10 @@ def test_file_times_and_kills_redo_nothing_and_a_dry_run_writes_nothing(finished
     # As if the controller had been killed while the store's job went on to its end.
     mark = study.output / ".snakemake/incomplete" / urlsafe_b64encode(b".brainprep/stamps/store").decode()
     mark.write_text('{"external_jobid": null}')
-    before = files_of(study.output)
+    before = snapshot(study.output)
     assert "Nothing to be done" in snakemake(study, "-n")
     assert rules_run(study.run("--redo", "vbm", "--", "-n")) >= {"scans", "store", "report", "train"}
-    assert files_of(study.output) == before
+    assert snapshot(study.output) == before
 
 
 def test_a_dry_run_needs_no_image_and_makes_no_output(study):
