@@ -19,17 +19,10 @@ from benchmarks.harness import Scorecard, cost_of
 from brainprep.core.layout import SPACE
 from featurestore import Store
 
-SCANS = {"aomic": "aomic", "stroke": "large-stroke"}
-
 
 def processed() -> Path:
-    """The OUTPUT that the command line names, or else that of `SCANS`."""
-    if len(sys.argv) > 1:
-        return Path(sys.argv[1])
-    folder = runs.WORK / "exports"
-    images = {name: runs.as_nifti(runs.real_scan(source)) for name, source in SCANS.items()}
-    runs.run(runs.input_folder(folder / "input", images), folder / "output", "quasiraw,vbm,surface")
-    return folder / "output"
+    """The OUTPUT that the command line names, or else that of two real heads."""
+    return Path(sys.argv[1]) if len(sys.argv) > 1 else runs.two_heads()
 
 
 def score_bids(card: Scorecard, store: Store, root: Path) -> None:

@@ -1,4 +1,4 @@
-"""One scan through each interface, at three voxel sizes, on a first run and after. Takes 6 minutes."""
+"""One scan through each interface, at three voxel sizes, on a first run and after. Takes 3 minutes."""
 
 import os
 import shutil
@@ -30,11 +30,13 @@ def main() -> None:
     card.note("brainprep check, s", cost([*BRAINPREP, "check", scans["1"]]).seconds)
     for label, mm in (("first", "1"), ("second", "1"), ("fine", "0.7"), ("coarse", "2")):
         seconds, peak_gb = cost([*BRAINPREP, "run", scans[mm], work / label])
-        card.note(f"brainprep run, {label} ({mm} mm; {peak_gb:.1f} GB), s", seconds)
-    card.note(
-        "The same again, with nothing to do, s",
-        cost([*BRAINPREP, "run", scans["2"], work / "coarse"]).seconds,
-    )
+        if label == "second":
+            card.target(f"brainprep run, {label} ({mm} mm), s", seconds, "<=", 25)
+        else:
+            card.note(f"brainprep run, {label} ({mm} mm), s", seconds)
+        card.target("  GB of the largest process", peak_gb, "<", 2)
+    again = min(cost([*BRAINPREP, "run", scans["2"], work / "coarse"]).seconds for _ in range(3))
+    card.target("The same again, with nothing to do, s", again, "<=", 1)
     card.note("brainprep status, s", cost([*BRAINPREP, "status", work / "coarse"]).seconds)
     snakemake = [sys.executable, "-m", "snakemake", "--quiet", "all", "--config"]
     settings = [f"input={scans['2']}", f"output={work / 'snakemake'}"]

@@ -75,6 +75,17 @@ def run(input: Path, output: Path, streams: str, *, train: bool = False) -> Stor
     return Store(output, include="all")
 
 
+def two_heads() -> Path:
+    """An OUTPUT with all streams of two real heads, which several benchmarks share.
+
+    `sub-aomic` is left-handed, and `sub-stroke` oblique.
+    """
+    folder = WORK / "two-heads"
+    images = {"aomic": as_nifti(real_scan("aomic")), "stroke": as_nifti(real_scan("large-stroke"))}
+    run(input_folder(folder / "input", images), folder / "output", "quasiraw,vbm,surface")
+    return folder / "output"
+
+
 def derivative(output: Path, name: str, role: str) -> Path:
     return Layout(output).derivative(Scan(f"sub-{name}", f"sub-{name}", None, Path()), role)
 

@@ -2,10 +2,9 @@
 
 python -m benchmarks.viewer [OUTPUT SCAN]
 
-Without arguments, it first runs AOMIC and the large stroke into build/benchmarks/viewer.
+Without arguments, it takes the AOMIC head of `runs.two_heads`.
 """
 
-import shutil
 import sys
 import time
 from pathlib import Path
@@ -16,12 +15,9 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webdriver import WebDriver
 
 from benchmarks.browsers import PROGRAMS, browser, served
-from benchmarks.harness import Scorecard, cost_of, real_data
+from benchmarks.harness import Scorecard
+from benchmarks.runs import two_heads
 
-HEADS = {
-    "sub-aomic_T1w.mgz": "freesurfer/aomic-0001/mri/orig.mgz",
-    "sub-stroke_T1w.nii.gz": "hard/large-stroke_T1w.nii.gz",
-}
 SETTLING_SECONDS = 3  # for a browser that has just started, and for a reviewer's look at a scan
 # It ends once the slices' pixels can be read back, which waits for all drawing.
 UNTIL_DRAWN = """
@@ -58,16 +54,8 @@ def _since(start: float, driver: WebDriver) -> float:
     return time.perf_counter() - start
 
 
-def two_heads(work: Path) -> Path:
-    (work / "in").mkdir(parents=True, exist_ok=True)
-    for name, source in HEADS.items():
-        shutil.copyfile(real_data() / source, work / "in" / name)
-    cost_of([sys.executable, "-m", "brainprep", "run", work / "in", work / "out"])
-    return work / "out"
-
-
 if __name__ == "__main__":
     scorecard = Scorecard()
-    output, scan_id = sys.argv[1:] or (two_heads(Path("build/benchmarks/viewer")), "sub-aomic")
+    output, scan_id = sys.argv[1:] or (two_heads(), "sub-aomic")
     viewer(Path(output), str(scan_id), scorecard)
     scorecard.finish()

@@ -15,9 +15,13 @@ from featurestore.files import atomic
 _LEVEL = 1  # of 0 to 3: the files are about as large as nibabel's
 
 
+def gzipped(content: bytes) -> bytes:
+    return igzip.compress(content, _LEVEL, mtime=0)
+
+
 def nifti_gz_bytes(image: nib.Nifti1Image, dtype: Any = None) -> bytes:
     """The content of a .nii.gz file. An integer `dtype` scales the values to fit it."""
-    return igzip.compress(image.to_bytes(dtype=dtype), _LEVEL, mtime=0)
+    return gzipped(image.to_bytes(dtype=dtype))
 
 
 def save_nifti(image: nib.Nifti1Image, path: Path, dtype: Any = None) -> None:

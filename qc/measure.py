@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,9 @@ from qc.thickness_picture import thickness_row
 __all__ = ["FILES", "VERSION", "CorticalMesh", "ScanImages", "join_measures", "measure_scan"]
 
 
-def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = False) -> None:
+def measure_scan(
+    images: ScanImages, destination: Path, *, show_faces: bool = False, threads: int = 1
+) -> None:
     """Measure and draw whatever the given images allow.
 
     Parameters
@@ -44,6 +47,8 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
         The folder in which to write `FILES`. `measures.json` comes last.
     show_faces
         Draw the whole head. By default pictures end just outside the brain.
+    threads
+        For the parts that do not depend on each other. The results are the same with any number.
 
     Examples
     --------
@@ -53,11 +58,15 @@ def measure_scan(images: ScanImages, destination: Path, *, show_faces: bool = Fa
     """
     scan = ScanVolumes(images)
     healthy = without_lesion(scan, images.to_template)
-    metrics = _metrics(healthy, images.to_template) | {name: float(on) for name, on in images.flags.items()}
-    drawing = draw_slices(scan, images, metrics, show_faces=show_faces)
-    if images.surfaces:
-        drawing.rows["thickness"] = thickness_row(images.surfaces)
-    _write(destination, drawing, _vectors(scan, healthy, images.xhemi), metrics, faces=show_faces)
+    with ThreadPoolExecutor(threads) as pool:
+        measured = pool.submit(_metrics, healthy, images.to_template)
+        packed = pool.submit(_vectors, scan, healthy, images.xhemi)
+        thickness = pool.submit(thickness_row, images.surfaces) if images.surfaces else None
+        metrics = measured.result() | {name: float(on) for name, on in images.flags.items()}
+        drawing = draw_slices(scan, images, metrics, pool, show_faces=show_faces)
+    if thickness:
+        drawing.rows["thickness"] = thickness.result()
+    _write(destination, drawing, packed.result(), metrics, faces=show_faces)
 
 
 def join_measures(parts: Sequence[Path], destination: Path) -> None:

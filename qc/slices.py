@@ -1,6 +1,7 @@
 """The rows of slices on a scan's page, and the outlines over them."""
 
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,11 +28,11 @@ class Drawing:
 
 
 def draw_slices(
-    scan: ScanVolumes, images: ScanImages, metrics: Mapping[str, float], *, show_faces: bool
+    scan: ScanVolumes, images: ScanImages, metrics: Mapping[str, float], pool: Executor, *, show_faces: bool
 ) -> Drawing:
     """Unless `show_faces`, each is black beyond the brain or, with no mask to trust, beyond a ball."""
     head, brain = scan.raw or scan.corrected, scan.mask or scan.tissues
-    drawing, ball = Drawing(), None
+    parts, ball = [], None
     if head:
         if brain and faces.is_brain(brain, metrics):
             planes = pictures.planes_through(_centre(brain))
@@ -40,10 +41,15 @@ def draw_slices(
             ball = faces.inner_ball(head)
             planes = pictures.planes_through(ball.centre)
             shown = ball.holds(pictures.pixels_of(planes))
-        _draw_in_scanner(drawing, head, scan, images, planes, shown | show_faces)
+        parts.append(pool.submit(_draw_in_scanner, head, scan, images, planes, shown | show_faces))
     if head and brain and not ball:
-        _draw_close(drawing, scan.corrected or head, brain, scan, images.to_template, show_faces=show_faces)
-    _draw_in_template(drawing, scan, images.to_template, ball, show_faces=show_faces)
+        close = scan.corrected or head
+        parts.append(pool.submit(_draw_close, close, brain, scan, images.to_template, show_faces=show_faces))
+    parts.append(pool.submit(_draw_in_template, scan, images.to_template, ball, show_faces=show_faces))
+    drawing = Drawing()
+    for part in parts:
+        drawing.rows |= part.result().rows
+        drawing.outlines |= part.result().outlines
     return drawing
 
 
@@ -66,14 +72,14 @@ def _near_brain(
 
 
 def _draw_in_scanner(
-    drawing: Drawing,
     head: ArrayImage,
     scan: ScanVolumes,
     images: ScanImages,
     planes: list[pictures.Plane],
     shown: np.ndarray,
-) -> None:
+) -> Drawing:
     """Pictures along the scanner's axes: the head as its header places it."""
+    drawing = Drawing()
     plain = pictures.grey_tiles(head, planes, within=scan.mask or scan.tissues, order=1)
     drawing.add_row("scan", plain, shown)
     # Overlays are hidden too: the outline of a failed mask may be the head's profile.
@@ -96,17 +102,18 @@ def _draw_in_scanner(
             for side in images.surfaces.values()
             for vertices, colour in ((side.white, outlines.YELLOW), (side.pial, outlines.CYAN))
         )
+    return drawing
 
 
 def _draw_close(
-    drawing: Drawing,
     head: ArrayImage,
     brain: ArrayImage,
     scan: ScanVolumes,
     to_template: np.ndarray | None,
     *,
     show_faces: bool,
-) -> None:
+) -> Drawing:
+    drawing = Drawing()
     for name, planes in close_planes(scan.structures, to_template).items():
         pixels = pictures.pixels_of(planes)
         tiles = pictures.grey_tiles(head, planes, within=brain, order=1, gamma=CLOSE_GAMMA)
@@ -116,17 +123,18 @@ def _draw_close(
         drawing.rows[name] = pictures.marked_row(tiles * shown[..., None], marks)
         if scan.structures:
             drawing.outlines[name] = structure_outlines(scan.structures, planes, shown)
+    return drawing
 
 
 def _draw_in_template(
-    drawing: Drawing,
     scan: ScanVolumes,
     to_template: np.ndarray | None,
     ball: faces.Ball | None,
     *,
     show_faces: bool,
-) -> None:
+) -> Drawing:
     """Pictures in the template's space, under the template's outlines."""
+    drawing = Drawing()
     planes = pictures.planes_through(pictures.TEMPLATE_CENTRE_MM)
     pixels = pictures.pixels_of(planes)
     if scan.quasiraw and (template := scan.quasiraw_template):
@@ -148,3 +156,4 @@ def _draw_in_template(
             if volume:
                 drawing.add_row(name, pictures.grey_tiles(volume, planes, order=1), shown | show_faces)
                 drawing.outlines[name] = outlines.contours(values, 0.5, outlines.ORANGE)
+    return drawing

@@ -1,5 +1,6 @@
 """The `brainprep` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -7,6 +8,9 @@ import typer
 
 from brainprep.cli import analysis, check, containers, exchange, learn, reference, review, run, steps, store
 from featurestore.errors import BrainprepError
+
+# These commands make many small objects. At Python's default of 700, collecting takes much of their time.
+_MANY_OBJECTS, _OBJECTS_BETWEEN_COLLECTIONS = {"run", "check", "status", "import", "table"}, 20_000
 
 app = typer.Typer(
     help="From T1-weighted scans to a quality-controlled feature store and trained models.",
@@ -36,8 +40,12 @@ def _options(
 
 
 def main() -> None:
+    if _MANY_OBJECTS.intersection(sys.argv[1:2]):
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="brainprep")
     except BrainprepError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # or Python spends 0.1 to 0.4 s on collecting as it exits

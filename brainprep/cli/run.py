@@ -1,5 +1,6 @@
 """`brainprep run`, `status`, `templates` and `simulate`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -66,8 +67,9 @@ def run(
     """Take scans to derivatives, QC, a feature store, reports and models. Run it again to resume."""
     from itertools import takewhile
 
+    from brainprep.core.layout import PRIVATE
     from brainprep.settings import read_settings
-    from brainprep.workflow.launch import launch
+    from brainprep.workflow.job_server import starting_early
 
     arguments = snakemake or []
     if participant_label:  # BIDS apps take `--participant-label 01 02 03`
@@ -94,7 +96,12 @@ def run(
     settings = (read_settings(config) if config else {}) | {k: v for k, v in options.items() if v}
     if no_pseudonyms:
         settings["pseudonyms"] = False
-    raise typer.Exit(launch(settings, arguments, cores=cores, slurm=slurm))
+    # A first run on this machine has scans to process, and torch takes longest to load.
+    is_first_native = not (arguments or slurm or "engine" in settings or (output / PRIVATE).exists())
+    with starting_early(["brainprep.engines.native.jobs"]) if is_first_native else nullcontext():
+        from brainprep.workflow.launch import launch
+
+        raise typer.Exit(launch(settings, arguments, cores=cores, slurm=slurm))
 
 
 @app.command()

@@ -20,6 +20,7 @@ _KINDS = {  # GIFTI's AnatomicalStructureSecondary and GeometricType
     "sphere": ("GrayWhite", "Spherical"),
 }
 _SCANNER = 1
+_LAYOUT = (b"GZipBase64Binary", b"RowMajorOrder", b"LittleEndian")
 _TYPES = {b"FLOAT32": "<f4", b"INT32": "<i4"}
 
 
@@ -54,8 +55,8 @@ def save_maps(path: Path, maps: Mapping[str, np.ndarray], side: str) -> None:
 
 
 def load_surface(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    vertices, faces = (array.reshape(-1, 3).copy() for array in read_arrays(path).values())
-    return vertices, faces
+    arrays = read_arrays(path, ("POINTSET", "TRIANGLE"))
+    return arrays["POINTSET"].reshape(-1, 3).copy(), arrays["TRIANGLE"].reshape(-1, 3).copy()
 
 
 def load_maps(path: Path) -> dict[str, np.ndarray]:
@@ -66,7 +67,7 @@ def load_maps(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
-    """Flat, read-only arrays of a file that this module wrote, by name or else by intent. All by default.
+    """Flat, read-only arrays of a file that this module wrote, by name or a mesh's by intent. All by default.
 
     nibabel decodes every array, through an XML parser and Python's own base64 and zlib, which are too slow.
     """
@@ -77,9 +78,10 @@ def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, 
     while (start := content.find(b"<Data>", end)) >= 0:
         start += len(b"<Data>")
         header, end = content[end:start], content.index(b"<", start)
-        name = re.findall(rb"NIFTI_INTENT_(\w+)|<Name>Name</Name><Value>([^<]+)", header)[-1]
-        name = b"".join(name).decode()
+        name = _name(header)
         if wanted is None or name in wanted:
+            if not all(word in header for word in _LAYOUT):
+                raise ValueError(f"{path.name} has been saved by another program")
             (kind,) = re.findall(rb"NIFTI_TYPE_(\w+)", header)
             packed = b64decode(memoryview(content)[start:end], validate=True)
             try:
@@ -91,3 +93,8 @@ def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, 
     if missing := [name for name in wanted or () if name not in found]:
         raise ValueError(f"{path.name} has no {missing[0]}")
     return found
+
+
+def _name(header: bytes) -> str:
+    found = re.search(rb"NIFTI_INTENT_(POINTSET|TRIANGLE)|<Name>Name</Name><Value>([^<]+)", header)
+    return (found[1] or found[2]).decode() if found else ""

@@ -1,6 +1,7 @@
 """Bring the store up to date. Only new and changed scans are read."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from featurestore.manifest import Recipe, canonical
 
 def gather(plan: Plan) -> None:
     layout = plan.layout
-    records = {scan_id: read_records(layout, scan) for scan_id, scan in plan.scans.items()}
+    records = {scan_id: _compact(read_records(layout, scan)) for scan_id, scan in plan.scans.items()}
     with Writer(layout.store) as writer:
         former = _former_ids(writer, plan, records)
         decisions = writer.decisions
@@ -40,6 +41,14 @@ def gather(plan: Plan) -> None:
             delete_results(layout, scan)
     ran = {(r.engine, stream) for found in records.values() for stream, r in found.items() if r.last_success}
     describe_derivatives(layout.root, {role for stage in ran for role in stage_of(*stage).files})
+
+
+def _compact(records: dict[str, Record]) -> dict[str, Record]:
+    """As arrays, the tables take a quarter of the memory. These records are only read."""
+    for record in records.values():
+        tables: dict[str, Any] = record.result.tables
+        tables.update({name: np.array(values, float) for name, values in tables.items()})
+    return records
 
 
 def _former_ids(writer: Writer, plan: Plan, records: Records) -> set[str]:

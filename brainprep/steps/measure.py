@@ -1,6 +1,7 @@
 """Hand one scan's derivatives to QC. It reads files only, so it serves every engine."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ _IMAGES = ("mask", "lesion", "corrected", "quasiraw", "tissues", "atlas", "struc
 _SURFACES = {f"{kind}_{side}" for kind in ("white", "pial", "maps") for side in "LR"}
 
 
-def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
+def measure(layout: Layout, scan: Scan, *, show_faces: bool = False, threads: int = 1) -> None:
     try:
         read = read_scan(scan.path)
     except NoGeometryError:
@@ -48,17 +49,22 @@ def measure(layout: Layout, scan: Scan, *, show_faces: bool = False) -> None:
         to_template=np.array(to_template) if to_template else None,
         quasiraw_template=_template("quasiraw", done),
         vbm_template=_template("vbm", done),
-        **derived_images(layout, scan, done),
+        **derived_images(layout, scan, done, threads),
     )
-    measure_scan(images, layout.measures(scan.scan_id), show_faces=show_faces)
+    measure_scan(images, layout.measures(scan.scan_id), show_faces=show_faces, threads=threads)
 
 
-def derived_images(layout: Layout, scan: Scan, records: Mapping[str, Record]) -> dict[str, Any]:
+def derived_images(
+    layout: Layout, scan: Scan, records: Mapping[str, Record], threads: int = 1
+) -> dict[str, Any]:
     """The fields of `ScanImages` that the files of these successful records give."""
     paths = _derivatives(layout, scan, records)
-    images: dict[str, Any] = {role: load_nifti(paths[role]) for role in _IMAGES if role in paths}
-    if paths.keys() >= _SURFACES:
-        images["surfaces"] = {side: _hemisphere(paths, side) for side in "LR"}
+    with ThreadPoolExecutor(threads) as pool:
+        volumes = {role: pool.submit(load_nifti, paths[role]) for role in _IMAGES if role in paths}
+        meshes = {side: pool.submit(_hemisphere, paths, side) for side in "LR" if paths.keys() >= _SURFACES}
+    images: dict[str, Any] = {role: volume.result() for role, volume in volumes.items()}
+    if meshes:
+        images["surfaces"] = {side: mesh.result() for side, mesh in meshes.items()}
     if "xhemi" in paths:
         images["xhemi"] = np.load(paths["xhemi"])
     return images

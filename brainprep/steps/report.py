@@ -16,7 +16,7 @@ from brainprep.steps.results import former_ids
 from featurestore import Store
 from qc.config import QCConfig
 from qc.report import ScanRecord, write_reports
-from qc.report.findings import plain
+from qc.report.findings import plain_rows
 
 
 def report(plan: Plan) -> None:
@@ -24,7 +24,7 @@ def report(plan: Plan) -> None:
     store = Store(layout.store, include="all")
     described = [*_described(store, imported=plan.config.is_import), *edit_methods(store.scans)]
     if plan.config.is_import:
-        records = {i: _run_record(plan, i, row) for i, row in plain(store.scans).to_dict("index").items()}
+        records = {i: _run_record(plan, i, row) for i, row in plain_rows(store.scans).items()}
     else:
         records = {scan_id: _scan_record(plan, scan_id) for scan_id in plan.scans}
     write_reports(

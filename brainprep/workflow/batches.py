@@ -6,6 +6,7 @@ A job that Slurm preempts comes back as the same attempt, and so loses no try. T
 writes such records, so no scan can keep the cohort from its store.
 """
 
+import gc
 import os
 import sys
 import tempfile
@@ -46,6 +47,7 @@ class Batch:
     def work_on(self, scan_id: str) -> Iterator[ScanWork]:
         with tempfile.TemporaryDirectory(prefix="brainprep-", ignore_cleanup_errors=True) as scratch:
             yield self._new_work(scan_id, Path(scratch))
+        gc.collect(1)  # the young objects alone: garbage can hold whole images
 
     def _new_work(self, scan_id: str, scratch: Path) -> ScanWork:
         return ScanWork(self.plan, self.plan.scans[scan_id], scratch, self.threads)
@@ -95,7 +97,7 @@ class Batch:
                 if layout.imported:
                     measure_runs(self.plan, scan)
                 else:
-                    measure(layout, scan, show_faces=show_faces)
+                    measure(layout, scan, show_faces=show_faces, threads=self.threads)
             except Exception:  # QC excludes a scan that it could not measure, and says so
                 traceback.print_exc()
 

@@ -59,7 +59,7 @@ class ImportIntake(Intake):
         self.tools.clear()  # their records are large, and gathering reads its own
 
 
-def take_in_runs(setup: Setup) -> ImportIntake:
+def take_in_runs(setup: Setup, cores: int | None = 1) -> ImportIntake:
     config, history, problems = setup.config, History(setup.layout), list[Problem]()
     request = ImportOptions(
         config.input,
@@ -69,6 +69,7 @@ def take_in_runs(setup: Setup) -> ImportIntake:
         options=config.input_options,
         key=Key(config.output),
         pool_versions=config.pool_versions,
+        cores=cores,
     )
     tools = [ToolRuns(tool, setup, history, request) for tool in TOOLS.values()]
     people = _read_runs(tools, setup, history, request)

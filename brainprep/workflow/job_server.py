@@ -16,7 +16,7 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
@@ -24,51 +24,80 @@ from pathlib import Path
 _ADDRESS_VARIABLE = "BRAINPREP_JOB_SERVER"
 _SERVE = "serve-jobs"
 _JOB_COMMANDS = ("step", "train-job", "train-collect")
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_CAN_FORK = sys.platform == "linux"  # macOS's numerical libraries do not survive it
+# For the server, since a fork leaves threads behind.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _STANDARD_FILES = (0, 1, 2)
 _KILLED = 128 + signal.SIGKILL
 
 
+class _Server:
+    """The process, which starts at once to import the modules `early`."""
+
+    def __init__(self, early: Sequence[str]) -> None:
+        import subprocess
+
+        self.address = f"brainprep-{os.urandom(16).hex()}"
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(f"\0{self.address}")  # an abstract name, which leaves no file behind
+            listener.listen(socket.SOMAXCONN)
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "brainprep", _SERVE, str(listener.fileno()), *early],
+                bufsize=0,
+                stdin=subprocess.PIPE,  # it ends when this closes, so also when this process is killed
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                env=os.environ | _ONE_THREAD,
+            )
+
+
+_started_early: list[_Server] = []
+
+
 @contextmanager
-def job_server(
-    folder: Path, first: Sequence[str], later: Sequence[str], variables: Mapping[str, str]
-) -> Iterator[None]:
+def starting_early(modules: Sequence[str]) -> Iterator[None]:
+    """Start the server for a `job_server` within this block, so that it loads while the run is planned."""
+    if _CAN_FORK:
+        _started_early.append(_Server(modules))
+    try:
+        yield
+    finally:
+        if _started_early:
+            with _started_early.pop().process as unused:
+                unused.kill()
+
+
+@contextmanager
+def job_server(first: Sequence[str], later: Sequence[str] = ()) -> Iterator[None]:
     """Serve the jobs that start within this block.
 
     The server imports the modules `first` before any job, and those `later` while no job waits to start.
     """
-    import subprocess
-
-    if sys.platform != "linux":  # macOS's numerical libraries do not survive a fork
+    if not _CAN_FORK:
         yield
         return
-    address = f"brainprep-{os.urandom(16).hex()}"
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"\0{address}")  # an abstract name, which leaves no file behind
-        listener.listen(socket.SOMAXCONN)
-        server = subprocess.Popen(
-            [sys.executable, "-m", "brainprep", _SERVE, json.dumps([listener.fileno(), first, later])],
-            stdin=subprocess.PIPE,  # it ends when this closes, so also when this process is killed
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[listener.fileno()],
-            cwd=folder,
-            env={**os.environ, **variables, **dict.fromkeys(_THREAD_VARIABLES, "1")},  # a fork has no threads
-        )
-    os.environ[_ADDRESS_VARIABLE] = address
-    with server:
+    server = _started_early.pop() if _started_early else _Server(first)
+    with server.process as process:
+        assert process.stdin
+        with suppress(BrokenPipeError):
+            process.stdin.write(_line(first, later, os.environ | _ONE_THREAD))
+        os.environ[_ADDRESS_VARIABLE] = server.address
         try:
             yield
         finally:
             os.environ.pop(_ADDRESS_VARIABLE, None)
 
 
+def _line(*values: object) -> bytes:
+    return json.dumps(values).encode() + b"\n"
+
+
 def become_job() -> None:
     """Call this first in `python -m brainprep`. It returns only in a process that is to run `sys.argv`."""
     address, command = os.environ.pop(_ADDRESS_VARIABLE, None), sys.argv[1] if len(sys.argv) > 1 else None
     if command == _SERVE:
-        descriptor, first, later = json.loads(sys.argv[2])
-        _fork_job(_next_connection(socket.socket(fileno=descriptor), first, later))
+        _fork_job(_next_connection(socket.socket(fileno=int(sys.argv[2])), sys.argv[3:]))
     elif address and command in _JOB_COMMANDS and (status := _hand_over(address)) is not None:
         sys.exit(status)
 
@@ -81,7 +110,7 @@ def _hand_over(address: str) -> int | None:
             if not _is_same_user(connection):
                 return None
             socket.send_fds(connection, [b"."], _STANDARD_FILES)
-            connection.sendall(json.dumps([sys.argv, dict(os.environ), str(Path.cwd())]).encode() + b"\n")
+            connection.sendall(_line(sys.argv, dict(os.environ), str(Path.cwd())))
             if not connection.recv(1):
                 return None
         except OSError:
@@ -97,9 +126,13 @@ def _is_same_user(connection: socket.socket) -> bool:
     return bool(struct.unpack("iII", credentials)[1] == os.geteuid())
 
 
-def _next_connection(listener: socket.socket, first: list[str], later: list[str]) -> socket.socket:
+def _next_connection(listener: socket.socket, early: list[str]) -> socket.socket:
     """The server's loop. It returns in a new process for each job."""
     gc.disable()  # collecting takes a fifth of the imports' time, and finds next to nothing
+    for name in early:
+        import_module(name)
+    first, later, environment = json.loads(sys.stdin.readline())
+    os.environ.update(environment)
     for name in first:
         import_module(name)
     children: set[int] = set()
@@ -138,15 +171,16 @@ def _fork_job(connection: socket.socket) -> None:
         os.dup2(file, standard)
         os.close(file)
     sys.argv[:] = arguments
-    os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update(environment)  # over what imports have set
     os.chdir(folder)
+    sys.path.insert(0, folder)  # as `python -m` does
     _reread_environment()
     gc.enable()
 
 
 def _report_end(pid: int, connection: socket.socket) -> None:
     def end_with_command() -> None:
+        """The next run finds an orphaned job by its command, and kills that."""
         with suppress(OSError):
             connection.recv(1)
             os.kill(pid, signal.SIGTERM)

@@ -33,7 +33,15 @@ OUTPUT_VARIABLE = "BRAINPREP_OUTPUT"  # a cluster's job starts in a folder where
 class Run:
     """Making one reads the input and the records, and writes nothing. A dry run stops there."""
 
-    def __init__(self, config: Config, deployment: Deployment | None = None, *, is_dry: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        deployment: Deployment | None = None,
+        *,
+        is_dry: bool = False,
+        cores: int | None = 1,
+    ) -> None:
+        """An import reads its runs on `cores`, where None is all."""
         self.config, self.layout, self.is_dry = config, Layout(config.output, config.is_import), is_dry
         deployment = deployment or Deployment()
         if config.is_import:  # only xhemi needs an image, and enters it itself
@@ -47,7 +55,7 @@ class Run:
             setup = setup_without(self._missing_images, config, deployment)
             if config.is_import:
                 from brainprep.workflow.import_intake import take_in_runs
-            self.intake = take_in_runs(setup) if config.is_import else take_in(setup)
+            self.intake = take_in_runs(setup, cores) if config.is_import else take_in(setup)
         except BaseException:
             self.close()
             raise
@@ -113,8 +121,7 @@ class Run:
             yield
             return
         self._is_serving = True
-        # A forked job shows the server's environment, in which the next run looks for orphans.
-        with job_server(self.layout.root, *modules_of_run(self.plan), {TOKEN_VARIABLE: self.plan.token}):
+        with job_server(*modules_of_run(self.plan)):
             yield
         self._is_serving = False
 

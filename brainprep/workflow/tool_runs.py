@@ -5,22 +5,21 @@ from pathlib import Path
 
 from brainprep.cohort.problems import Problem
 from brainprep.cohort.summary import counted
-from brainprep.core.records import Record, Result
+from brainprep.core.records import InputChecksum, Record, Result
 from brainprep.core.scan import Scan
 from brainprep.engines.imported import versions
-from brainprep.engines.imported.jobs import read_tables
+from brainprep.engines.imported.reading import Unread, read_many
 from brainprep.engines.imported.request import ImportOptions
 from brainprep.engines.imported.stages import RECIPE
 from brainprep.engines.imported.tools import CAT12, Tool, cat12_files, source_key
 from brainprep.engines.reference.results import fastsurfer
-from brainprep.engines.reference.results.run import InvalidRunError
 from brainprep.engines.registry import IMPORTED
 from brainprep.steps.plan import Setup
 from brainprep.steps.records import stored_record
 from brainprep.workflow.history import History
 from brainprep.workflow.stored_runs import records_from_store
 from brainprep.workflow.withdrawn import Withdrawn, left_out
-from featurestore.errors import ScanError, UsageError
+from featurestore.errors import UsageError
 
 
 class ToolRuns:
@@ -65,8 +64,7 @@ class ToolRuns:
         for run in kept:
             if (first := self.found.setdefault(run.scan_id, run)) is not run:
                 raise UsageError(f"{first.path} and {run.path} are both {run.scan_id}.", "Keep one.")
-            if record := self._read_if_stale(run):
-                self.fresh[run.scan_id] = record
+        self._read_stale(kept)
         self.versions_seen.update(self.labels(self.fresh).values())
         self._leave_out_other_versions()
         if not self.request.replace:
@@ -96,25 +94,36 @@ class ToolRuns:
             bool(withdrawn.inputs) and withdrawn.has_input(self.tool.checksum(run.path).sha256)
         )
 
-    def _read_if_stale(self, run: Scan) -> Record | None:
+    def _read_stale(self, runs: list[Scan]) -> None:
+        """Fill `fresh`. Many runs are read on all cores."""
+        stale: list[tuple[Scan, InputChecksum, Result | None]] = []
+        for run in runs:
+            record, success = self.records.get(run.scan_id), self._success(run.scan_id)
+            source = self.tool.checksum(run.path, record.source if record else None)
+            if not record or record.source != source or self._is_due(record):
+                is_same = success and source.sha256 in (None, success.source.sha256)
+                stale.append((run, source, success.result if success and is_same else None))
+        wanted = [(run.path, previous) for run, _, previous in stale]
+        outcomes = read_many(self.tool, wanted, self.request.cores)
+        for (run, source, previous), outcome in zip(stale, outcomes, strict=True):
+            made = Record(status="ok", engine=IMPORTED, recipe=RECIPE, source=source)
+            if isinstance(outcome, Result):
+                made.result = outcome
+            elif not self._note_failure(run, made, outcome, has_previous=previous is not None):
+                continue
+            self.fresh[run.scan_id] = made
+
+    def _note_failure(self, run: Scan, made: Record, failure: Unread, *, has_previous: bool) -> bool:
+        """Turn `made` into the failure's record. False if the earlier results stay instead."""
         record, success = self.records.get(run.scan_id), self._success(run.scan_id)
-        source = self.tool.checksum(run.path, record.source if record else None)
-        if record and record.source == source and not self._is_due(record):
-            return None
-        previous = success.result if success and source.sha256 in (None, success.source.sha256) else None
-        made = Record(status="ok", engine=IMPORTED, recipe=RECIPE, source=source)
-        try:
-            made.result = read_tables(self.tool, run.path, previous)
-        except (ScanError, OSError) as error:
-            reason = error.message if isinstance(error, ScanError) else f"It cannot be read: {error}."
-            if previous and record is success and not isinstance(error, InvalidRunError):
-                message = f"{reason} The results that were imported earlier stay."
-                self.request.report(Problem("warning", run.scan_id, message))
-                return None
-            made.status, made.reason, made.transient = "failed", reason, isinstance(error, OSError)
-            if success:
-                made.result = Result(columns=success.result.columns, metrics=success.result.metrics)
-        return made
+        if has_previous and record is success and not failure.is_invalid:
+            message = f"{failure.reason} The results that were imported earlier stay."
+            self.request.report(Problem("warning", run.scan_id, message))
+            return False
+        made.status, made.reason, made.transient = "failed", failure.reason, failure.is_transient
+        if success:
+            made.result = Result(columns=success.result.columns, metrics=success.result.metrics)
+        return True
 
     def _is_due(self, record: Record) -> bool:
         """Whether a run is read again though its files are unchanged."""

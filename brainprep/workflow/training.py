@@ -53,7 +53,7 @@ def train_in_workflow(
         keep_caches_in(layout.private / "cache")
         is_local = call.executor == LOCAL
         with (
-            job_server(output, modules_of_fits(experiments), [], {}) if is_local else nullcontext(),
+            job_server(modules_of_fits(experiments)) if is_local else nullcontext(),
             _showing_logs(plan, _LOCAL_POLL_SECONDS if is_local else _CLUSTER_POLL_SECONDS),
         ):
             succeeded = _run(call, plan, layout.private / "jobs")

@@ -27,6 +27,7 @@ STYLE: Any = {
     "svg.hashsalt": "brainprep",  # the same figure gives the same bytes
 }
 PRINT_DPI = 300
+_DICT_METHODS = frozenset(dir(dict))
 _OWN_FILES = ("figure-*.svg", "table-*.csv")
 
 
@@ -73,9 +74,17 @@ class Page:
         return link
 
 
+class _Environment(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Jinja reaches a dict's item only after an AttributeError, which is slow on thousands of pages."""
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_METHODS:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
 def environment(package: str, folder: str = ".") -> Environment:
     """For the templates in a folder of `package`. They can extend page.html and import macros.html."""
-    return Environment(
+    return _Environment(
         loader=ChoiceLoader([PackageLoader(package, folder), PackageLoader("qc.pages", ".")]),
         autoescape=True,
         auto_reload=False,

@@ -52,7 +52,7 @@ class Findings:
         self.streams: list[str] = list(self.decisions["stream"].unique())
         self.rules = rules_of(config, self.metrics, set(self.decisions.query("status == 'ok'")["stream"]))
         self.decisions_of: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for row in plain(self.decisions).to_dict("records"):
+        for row in plain_rows(self.decisions.reset_index(drop=True)).values():
             self.decisions_of[row["scan_id"]].append(row)
         self.pages = {scan_id: page_name(scan_id) for scan_id in scans.index}
         measures = {scan_id: read_measures(folders[scan_id]) for scan_id in scans.index if scan_id in folders}
@@ -79,6 +79,13 @@ def page_name(scan_id: str) -> str:
 def plain(table: pd.DataFrame) -> pd.DataFrame:
     """The table as Python objects, with None for what is missing."""
     return table.astype(object).where(table.notna(), None)
+
+
+def plain_rows(table: pd.DataFrame) -> dict[Any, dict[str, Any]]:
+    """Like `plain(table).to_dict("index")`, which is several times slower."""
+    names = table.columns.tolist()
+    rows = plain(table).to_numpy().tolist()
+    return {i: dict(zip(names, row, strict=True)) for i, row in zip(table.index.tolist(), rows, strict=True)}
 
 
 def as_text(column: pd.Series) -> pd.Series:

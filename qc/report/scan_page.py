@@ -9,7 +9,7 @@ from typing import Any
 
 from featurestore.structures import STRUCTURES
 from qc.paths import without_folders
-from qc.report.findings import Findings, plain
+from qc.report.findings import Findings, plain_rows
 from qc.report.layers import CAPTIONS
 from qc.rules import UNITS, rounded
 from qc.structures import CONTRASTS
@@ -29,9 +29,9 @@ class ScanRecord:
 
 
 def scan_contents(findings: Findings, records: Mapping[str, ScanRecord]) -> Iterator[dict[str, Any]]:
-    metrics = plain(findings.metrics).to_dict("index")
-    volumes, contrasts = (plain(t).to_dict("index") for t in (findings.structures_ml, findings.contrasts))
-    for scan_id, scan in plain(findings.scans).to_dict("index").items():
+    metrics = plain_rows(findings.metrics)
+    volumes, contrasts = (plain_rows(t) for t in (findings.structures_ml, findings.contrasts))
+    for scan_id, scan in plain_rows(findings.scans).items():
         record = records.get(scan_id, ScanRecord())
         decisions = findings.decisions_of[scan_id]
         fine = {row["stream"] for row in decisions if row["status"] != "failed"}

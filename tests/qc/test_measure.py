@@ -37,7 +37,7 @@ def picture_rows(folder):
 
 
 def test_the_same_scan_gives_the_same_files(tmp_path, measured):
-    measure_scan(results(head()), tmp_path)
+    measure_scan(results(head()), tmp_path, threads=3)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(FILES)
     for name in FILES:
         assert (tmp_path / name).read_bytes() == (measured["sub-1"] / name).read_bytes()

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from brainprep.workflow.job_server import job_server
+from brainprep.workflow.job_server import job_server, starting_early
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has the server.")
 
@@ -39,10 +39,11 @@ def start(*arguments, **options):
     )
 
 
-@pytest.fixture
-def served(tmp_path):
+@pytest.fixture(params=[[], ["commands"]], ids=["late", "early"])
+def served(tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     (tmp_path / "commands.py").write_text(COMMANDS)
-    with job_server(tmp_path, ["commands"], [], {}):
+    with starting_early(request.param), job_server(["commands"]):
         yield
 
 
@@ -70,6 +71,13 @@ def test_other_commands_are_not_served(served):
         assert command.stdout.read().startswith(b"brainprep ")
 
 
-def test_a_job_runs_without_a_server_that_has_died(tmp_path):
-    with job_server(tmp_path, ["no_such_module"], [], {}), start("step", "--help") as command:
+def test_a_job_runs_without_a_server_that_has_died():
+    with job_server(["no_such_module"]), start("step", "--help") as command:
         assert b"Usage" in command.stdout.read() and command.wait() == 0
+
+
+def test_a_server_that_started_early_for_nothing_is_ended():
+    before = set(psutil.Process().children())
+    with starting_early([]):
+        (server,) = set(psutil.Process().children()) - before
+    assert not server.is_running()

@@ -16,6 +16,7 @@ from brainprep.engines.reference.results import cat12
 from featurestore.errors import BrainprepError, ScanError
 from featurestore.files import atomic
 from featurestore.grids import VBM_GRID
+from featurestore.image_files import save_nifti
 from featurestore.manifest import Recipe
 from featurestore.resources import nifti
 
@@ -89,11 +90,11 @@ def read_with_xhemi(job: Job) -> Result:
 
 def save_array(values: np.ndarray, path: Path) -> None:
     """A scan's `xhemi` or `vbm`, by the file's ending."""
-    with atomic(path) as partial:
-        if path.suffix == ".npy":
+    if path.suffix == ".npy":
+        with atomic(path) as partial:
             np.save(partial, values)
-        else:
-            nifti(values.reshape(VBM_GRID.shape), VBM_GRID).to_filename(partial)
+    else:
+        save_nifti(nifti(values.reshape(VBM_GRID.shape), VBM_GRID), path)
 
 
 def _origin(values: np.ndarray, recipe: Recipe) -> dict[str, Any]:

@@ -45,6 +45,7 @@ class ImportOptions:
     checksums: bool = True
     # For CAT12's and FreeSurfer's results
     pool_versions: bool = False
+    cores: int | None = 1  # for reading their tables; None is all
 
     def anonymous(self, scans: pd.DataFrame) -> pd.DataFrame:
         """Rows of a store or an export, less the columns that can identify a person."""

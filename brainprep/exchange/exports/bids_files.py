@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiLabel, GiftiLabelTable, GiftiMetaData
 from torch import Tensor
 
@@ -28,6 +29,7 @@ from brainprep.exchange.surfaces import MEASURES, ScanHemisphere
 from brainprep.exchange.tissue_maps import tissue_fractions
 from brainprep.exchange.transform import TEMPLATE_GRID, Transform, read_at
 from featurestore.grids import Grid
+from featurestore.image_files import nifti_gz_bytes
 
 FRACTION_STEPS = 1024  # a power of two, so that the three fractions add up to exactly 1
 _SEGMENTATIONS = {  # by role
@@ -106,10 +108,10 @@ class _Space:
         for tissue, steps in (("GM", gm), ("WM", brain - gm), ("CSF", FRACTION_STEPS - brain)):
             image = as_nifti(steps * (mask > 0), self.grid.affine, self._world)
             image.header.set_slope_inter(1 / FRACTION_STEPS, 0)
-            image.to_filename(f"{self._name(f'label-{tissue}_probseg')}.nii.gz")
+            _write_image(self._name(f"label-{tissue}_probseg"), image)
 
     def _write(self, name: str, values: np.ndarray, about: dict[str, Any] | None = None) -> None:
-        as_nifti(values, self.grid.affine, self._world).to_filename(f"{self._name(name)}.nii.gz")
+        _write_image(self._name(name), as_nifti(values, self.grid.affine, self._world))
         if about:
             _write_json(self._name(name), about)
 
@@ -137,7 +139,7 @@ def _write_with_warp(found: Derivatives, stem: Path) -> None:
 
     wm, _ = modulate(fractions.like(fractions.data[1]), transform.warp, np.linalg.inv(transform.affine))
     name = f"{stem}_space-{SPACE}_label-WM_desc-modulated_probseg"
-    as_nifti(wm.data.numpy(), wm.affine, "mni").to_filename(f"{name}.nii.gz")
+    _write_image(name, as_nifti(wm.data.numpy(), wm.affine, "mni"))
     _write_json(name, {"Description": _MODULATED})
 
 
@@ -160,6 +162,10 @@ def _write_hemisphere(half: ScanHemisphere, stem: str) -> None:
             meta=GiftiMetaData(AnatomicalStructurePrimary=gifti.STRUCTURES[half.side]),
         ).to_filename(f"{stem}_seg-{name}_dseg.label.gii")
         _write_names(f"{stem}_seg-{name}_dseg", labels)
+
+
+def _write_image(name: str, image: Nifti1Image) -> None:
+    Path(f"{name}.nii.gz").write_bytes(nifti_gz_bytes(image))
 
 
 def _write_names(name: str, labels: dict[int, Label]) -> None:

@@ -73,7 +73,7 @@ class Destination:
     def is_current(self, name: str, key: str) -> bool:
         part = self.part(name)
         return part.key == key and all(
-            _stamp(self.root / file) in stamps
+            _stamp(f"{self.root}/{file}") in stamps
             or (file in _MEANT_TO_BE_EDITED and (self.root / file).exists())
             for file, stamps in part.files.items()
         )
@@ -100,10 +100,9 @@ class Destination:
 
     def _move_in(self, name: str, staged: Path, new: ExportPart) -> None:
         old = self.part(name)
-        for path in sorted(filter(Path.is_file, staged.rglob("*"))):
-            file = path.relative_to(staged).as_posix()
-            if _stamp(self.root / file) in (None, *old.files.get(file, ())):
-                new.files[file] = list(filter(None, [_stamp(path)]))
+        for file in sorted(_files_in(staged)):
+            if _stamp(f"{self.root}/{file}") in (None, *old.files.get(file, ())):
+                new.files[file] = list(filter(None, [_stamp(f"{staged}/{file}")]))
             elif file not in _MEANT_TO_BE_EDITED:
                 raise UsageError(
                     f"{self.root / file} was made or changed by someone else, so it is not replaced.",
@@ -112,9 +111,16 @@ class Destination:
         both = {file: old.files.get(file, []) + new.files.get(file, []) for file in old.files | new.files}
         write_text(self._list(name), ExportPart(files=both, inputs=old.inputs | new.inputs).model_dump_json())
         self._delete(old, old.files.keys() - new.files.keys())
+        moved: set[str] = set()  # whole folders, where no other part can be writing to them
+        if name == COHORT:
+            for top in {file.partition("/")[0] for file in new.files if "/" in file}:
+                if not os.path.lexists(self.root / top):
+                    (staged / top).rename(self.root / top)
+                    moved.add(top)
         for file in new.files:
-            (self.root / file).parent.mkdir(parents=True, exist_ok=True)
-            (staged / file).replace(self.root / file)
+            if file.partition("/")[0] not in moved:
+                (self.root / file).parent.mkdir(parents=True, exist_ok=True)
+                (staged / file).replace(self.root / file)
         write_text(self._list(name), new.model_dump_json())
 
     def _delete(self, part: ExportPart, files: Collection[str]) -> None:
@@ -133,9 +139,16 @@ class Destination:
         return self._hidden / f"{name}.json"
 
 
-def _stamp(path: Path) -> Stamp | None:
+def _files_in(folder: Path) -> Iterator[str]:
+    """Relative paths, as text: a Path for each file is slow on large cohorts."""
+    for parent, _, names in os.walk(folder):
+        start = f"{parent}/".removeprefix(f"{folder}/")
+        yield from (start + name for name in names)
+
+
+def _stamp(path: Path | str) -> Stamp | None:
     try:
-        found = path.lstat()
+        found = os.lstat(path)
     except FileNotFoundError:
         return None
     return found.st_size, found.st_mtime_ns

@@ -29,6 +29,7 @@ from featurestore import Store
 from featurestore.errors import UsageError
 from featurestore.files import write_text
 from featurestore.grids import Grid
+from featurestore.image_files import gzipped
 
 SIZE = 256  # voxels of 1 mm along each axis of a conformed volume
 WHITE_MATTER_LEVEL = 110  # as FreeSurfer normalises it
@@ -111,7 +112,7 @@ def _write_volumes(
     found: Derivatives, halves: Sequence[ScanHemisphere], grid: Grid, mri: Path
 ) -> tuple[np.ndarray, list[str]]:
     def save(values: np.ndarray, name: str, *copies: str) -> None:
-        nib.MGHImage(values, grid.affine).to_filename(mri / f"{name}.mgz")
+        (mri / f"{name}.mgz").write_bytes(gzipped(nib.MGHImage(values, grid.affine).to_bytes()))
         for copy in copies:
             shutil.copyfile(mri / f"{name}.mgz", mri / f"{copy}.mgz")
 

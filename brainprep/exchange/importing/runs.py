@@ -46,7 +46,9 @@ def import_runs(
     config = parse_config({"qc": stored_thresholds(Layout(store.parent)), **settings, **fixed})
     call = SnakemakeCall("Snakefile", arguments, cores=cores, slurm=slurm) if arguments or slurm else None
     is_dry = call is not None and not call.runs_jobs
-    with closing(Run(config, call.deployment if call else None, is_dry=is_dry)) as run:
+    deployment = call.deployment if call else None
+    # With Slurm, this process is on a login node.
+    with closing(Run(config, deployment, is_dry=is_dry, cores=1 if slurm else cores)) as run:
         waiting = run.plan.scan_jobs[MEASURE]
         # Starting Snakemake and its jobs takes longer than a few pictures do.
         if not call and not (xhemi and waiting) and (len(waiting) <= RUNS_PER_JOB or cores == 1):

@@ -17,14 +17,14 @@ const scanList = (() => {
   );
   const defaultLayout = scans.sheet.some(Boolean) ? "gallery" : "table";
   const layout = () => (view.get("layout") in PAGE_SIZES ? view.get("layout") : defaultLayout);
-  let [chosen, chosenFor] = [[], null];
+  let [chosen, chosenFor, sorted, sortedFor] = [[], null, [], null];
 
   function matching() {
     const [search, verdict, site, cause, rated, , from, to] = FILTERS.map(view.get);
     const [wanted, metric] = [words(search.toLowerCase()), named("metric")];
     const isInRange = (value) => value !== null && !(from && value < +from) && !(to && value > +to);
     const notes = (scan) => ratings.linesOf(scan).map(([, { note }]) => note.toLowerCase()).join(" ");
-    return everyScan.filter(
+    return sorted.filter(
       (scan) =>
         (!verdict || (verdict === "edited" ? scans.edits[scan] : scans.verdict[scan] === verdict)) &&
         (!site || siteOf(scan) === site) &&
@@ -50,7 +50,9 @@ const scanList = (() => {
   }
 
   function choose() {
-    if (chosenFor !== view.listQuery()) [chosen, chosenFor] = [matching().sort(comparison()), view.listQuery()];
+    const order = `${view.get("order")} ${view.get("descending")}`;
+    if (sortedFor !== order) [sorted, sortedFor] = [[...everyScan].sort(comparison()), order];
+    if (chosenFor !== view.listQuery()) [chosen, chosenFor] = [matching(), view.listQuery()];
     return chosen;
   }
 
@@ -145,7 +147,7 @@ const scanList = (() => {
   addEventListener("rated", () => {
     const now = JSON.stringify([ledger.file().version, ledger.pending()]);
     if (now === drawnRatings) return;
-    [chosenFor, drawnRatings] = [null, now];
+    [chosenFor, sortedFor, drawnRatings] = [null, null, now];
     draw();
   });
   return { chosen: choose };
