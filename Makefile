@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
-# Tests start many interpreters, which need the cached bytecode, and jobs whose idle threads must not spin.
-# tests/conftest.py groups and orders the tests.
-PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
+# Without cached bytecode, each command of an editable install would compile the whole package.
+unexport PYTHONDONTWRITEBYTECODE
+# Idle threads must not spin while other workers need the cores. tests/conftest.py groups and orders the tests.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest
 PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
 	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \

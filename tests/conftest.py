@@ -17,9 +17,9 @@ pytest.register_assert_rewrite("tests.commands", "tests.folders", "tests.qc.resu
 # a group too. The longest start first, so that the workers end together.
 LONGEST_FIRST = (
     "cluster",
-    "reference",
     "manual/test_install.py",
-    "workflow/test_cohorts.py",
+    "manual/test_tutorial.py",
+    "reference",
     "learn/test_training.py",
     "learn/test_manual.py",
     "qc",
@@ -93,6 +93,25 @@ def study(tmp_path, templates):
     from tests.workflow.study import Study
 
     return Study.of_two(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def unrendered_figures():
+    """Figures are composed, but saved empty, unless a test asks for `rendered_figures`."""
+    from matplotlib.figure import Figure
+
+    def save_nothing(_figure, file, **_options):
+        if isinstance(file, Path):
+            file.touch()
+
+    savefig = Figure.savefig
+    with mock.patch.object(Figure, "savefig", save_nothing):
+        yield savefig
+
+
+@pytest.fixture
+def rendered_figures(unrendered_figures, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", unrendered_figures)
 
 
 @pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.full)])

@@ -14,7 +14,9 @@ from featurestore.change import BY_AGE, BY_DATE, BY_WHOLE_YEARS, DAYS, visit_tim
 from featurestore.errors import UsageError
 from featurestore.grids import Grid
 from featurestore.schema import longitudinal
-from tests.analysis.conftest import people, write_store
+from tests.analysis.cohorts import people, write_store
+
+pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 LABELS = ("screening", "m12", "final")  # their spelling has the reverse order
 

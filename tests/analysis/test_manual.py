@@ -9,7 +9,7 @@ import yaml
 
 from brainprep.config import parse_config
 from featurestore import FEATURES
-from tests.analysis.conftest import people, write_store
+from tests.analysis.cohorts import people, write_store
 from tests.manual.test_pages import blocks
 
 

@@ -8,7 +8,9 @@ from scipy import stats
 from brainprep.analysis import fit_norms
 from brainprep.analysis.norms import regression
 from featurestore.errors import UsageError
-from tests.analysis.conftest import people, write_store
+from tests.analysis.cohorts import people, write_store
+
+pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 
 @pytest.fixture(autouse=True)

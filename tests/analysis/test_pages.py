@@ -1,7 +1,7 @@
 """The pages of statistics and norms, in headless Chromium."""
 
 from brainprep.analysis import fit_norms, fit_stats
-from tests.analysis.conftest import write_store
+from tests.analysis.cohorts import write_store
 from tests.qc.result_pages import checked
 
 

@@ -18,7 +18,9 @@ from featurestore.errors import UsageError
 from featurestore.grids import Grid
 from featurestore.merge import merge
 from featurestore.resources import nifti
-from tests.analysis.conftest import people, write_store
+from tests.analysis.cohorts import people, write_store
+
+pytestmark = pytest.mark.usefixtures("unrendered_figures")
 
 QUICK = {"features": "regions", "permutations": 199}
 
@@ -144,6 +146,7 @@ def test_analyses_keep_apart_and_replace_only_their_own_files(tmp_path, scans, t
     assert not second.exists() and [path.name for path in first.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_an_effect_in_a_volume_is_found_where_it_lies(tmp_path):
     """The grid runs from right to left, and the effect is on the left."""
     grid, scans = Grid((20, 16, 14), np.diag([-3.0, 3, 3, 1]) + np.eye(4, k=3) * 30), people(40)
@@ -178,6 +181,7 @@ def sphere(count=4000):
     return points, GiftiImage(darrays=[GiftiDataArray(points, "pointset"), GiftiDataArray(faces, "triangle")])
 
 
+@pytest.mark.usefixtures("rendered_figures")
 def test_a_surface_is_smoothed_as_asked_and_its_effect_stays_on_its_side(tmp_path):
     (points, mesh), scans = sphere(), people(30)
     channels = ("lh.label", "lh.thickness", "rh.label", "rh.thickness")

@@ -11,7 +11,7 @@ from brainprep.analysis import write_table
 from brainprep.analysis.wide_table import safe_names
 from featurestore import FEATURES
 from featurestore.errors import UsageError
-from tests.analysis.conftest import write_store
+from tests.analysis.cohorts import write_store
 
 READERS = {
     "csv": pd.read_csv,

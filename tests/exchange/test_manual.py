@@ -11,7 +11,7 @@ import yaml
 
 from brainprep.config import parse_config
 from tests.exchange import phantom
-from tests.exchange.test_atlases import BOX, saved
+from tests.exchange.atlas_files import BOX, saved
 from tests.manual.test_pages import blocks
 
 

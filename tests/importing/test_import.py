@@ -246,7 +246,10 @@ def test_maps_are_stored_and_judged_against_the_cohort(brainprep, source, out, g
     assert snapshot(out / "store/arrays") == arrays and everything(out).digest == digest
 
 
-@pytest.mark.parametrize("order", [("fs", "cat"), ("cat", "fs"), ("",)])
+@pytest.mark.parametrize(
+    "order",
+    [("fs", "cat"), *(pytest.param(other, marks=pytest.mark.full) for other in (("cat", "fs"), ("",)))],
+)
 def test_both_tools_results_of_one_person_share_a_row(brainprep, source, out, order):
     for person in (1, 2, 3, 5):
         subject(source / f"fs/sub-0{person}", person)

@@ -1,40 +1,23 @@
 """Small simulated stores with known effects of age, site and diagnosis."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
 from brainprep.learn import Experiment
 from brainprep.learn.evaluation import metrics
 from featurestore import Feature, Writer
 
 COLUMNS = [f"r{i}" for i in range(12)]
-_SAVEFIG, _RESAMPLES = Figure.savefig, metrics.RESAMPLES
+_RESAMPLES = metrics.RESAMPLES
 
 
 @pytest.fixture(scope="module", autouse=True)
-def brief_reports():
-    """Figures are composed but not rendered, and intervals rest on 50 resamples.
-
-    Those two take longer than training on these stores. A test that needs one asks for a fixture below.
-    """
+def brief_reports(unrendered_figures):
+    """Intervals rest on 50 resamples, unless a test asks for `all_resamples`. 1,000 outlast the training."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Figure, "savefig", _save_nothing)
         patch.setattr(metrics, "RESAMPLES", 50)
         yield
-
-
-def _save_nothing(_figure, file, **_options):
-    if isinstance(file, Path):
-        file.touch()
-
-
-@pytest.fixture
-def rendered_figures(monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", _SAVEFIG)
 
 
 @pytest.fixture

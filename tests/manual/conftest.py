@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.exchange import phantom
-from tests.exchange.test_atlases import BOX, saved
+from tests.exchange.atlas_files import BOX, saved
 from tests.workflow.study import Study
 
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from featurestore import digest
+from tests.cases import mostly_full
 from tests.commands import eventually
 from tests.workflow.study import Study
 
@@ -72,10 +73,6 @@ def test_a_run_needs_no_home_and_no_package_index(undisturbed):
         "sub-a_T1w.nii.gz",
         "sub-b_T1w.nii.gz",
     ]
-
-
-def mostly_full(cases, quick):
-    return [pytest.param(*case, marks=() if case in quick else pytest.mark.full) for case in cases]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from itertools import product
 
 import pytest
 
 from featurestore.errors import ScanError, UsageError
+from tests.cases import mostly_full
 from tests.folders import bytes_in
 from tests.workflow.bench import Killed
 
@@ -22,11 +24,20 @@ def dangle(path):
     path.symlink_to(path.parent / "unmounted" / path.name)
 
 
-@pytest.mark.parametrize("label", ["", "b"])
+def empty(path):
+    path.write_bytes(b"")
+
+
+def annex_pointer(path):
+    path.write_text("/annex/objects/SHA256E-s1")
+
+
 @pytest.mark.parametrize(
-    "fault",
-    [dangle, lambda path: path.write_bytes(b""), lambda path: path.write_text("/annex/objects/SHA256E-s1")],
-    ids=["dangling link", "empty", "annex pointer"],
+    ("fault", "label"),
+    mostly_full(
+        product([dangle, empty, annex_pointer], ["", "b"]),
+        quick=[(dangle, ""), (empty, "b"), (annex_pointer, "")],
+    ),
 )
 def test_an_unreadable_scan_is_not_a_changed_one(cohort, fault, label):
     study = cohort.study
