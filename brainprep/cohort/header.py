@@ -26,6 +26,7 @@ from featurestore.errors import ScanError
 
 GZIP_MAGIC = b"\x1f\x8b"
 COPY_AGAIN = "Copy or download it again."
+_LARGEST_OFFSET = 2**32  # bytes. Beyond a file system's largest file, seeking fails as if the disk had
 _POINTERS = {b"/annex/objects/": "datalad get", b"version https://git-lfs": "git lfs pull"}
 
 
@@ -147,6 +148,8 @@ def _nifti(header: Nifti1Header) -> FileHeader:
     affine = geometry.nifti_affine(header, shape, repairs)
     slope, intercept = header.get_slope_inter()
     offset = max(header.get_data_offset(), header.single_vox_offset)
+    if offset > _LARGEST_OFFSET:
+        raise HeaderDataError(f"its voxels start at byte {offset:,}")
     sizes, dtype = geometry.voxel_size(affine), header.get_data_dtype()
     return FileHeader(shape, sizes, repairs, affine, dtype, offset, slope or 1.0, intercept or 0.0)
 

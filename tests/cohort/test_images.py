@@ -7,7 +7,7 @@ from itertools import permutations, product
 import nibabel as nib
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -204,6 +204,7 @@ def test_an_enormous_header_is_refused_before_memory_is_taken(save):
 
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.dictionaries(st.integers(0, 351), st.integers(0, 255), min_size=1, max_size=12))
+@example(changes={111: 85})  # the voxels start beyond any file
 def test_any_damage_to_a_header_gives_a_sound_image_or_a_scan_error(save, changes):
     path = save()
     raw = bytearray(path.read_bytes())
