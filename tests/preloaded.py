@@ -25,14 +25,14 @@ MODULES = (
 
 
 def call(launcher, words):
-    if words[:1] != ["-m"]:
+    if words[:1] != ["-m"] and words[:2] != ["-P", "-m"]:
         os.execv(sys.executable, [sys.executable, *words])
     numbers = [number for number in range(MOST_FILES) if os.path.exists(f"/dev/fd/{number}")]  # noqa: PTH110
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(f"{launcher}.socket")
         socket.send_fds(server, [b"."], numbers)
         inherited = (os.getcwd(), dict(os.environ), os.getpgrp(), resource.getrlimit(resource.RLIMIT_FSIZE))  # noqa: PTH109
-        server.sendall(marshal.dumps((numbers, words[1:], *inherited)))
+        server.sendall(marshal.dumps((numbers, words, *inherited)))
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C goes to the whole group
         status = marshal.load(server.makefile("rb"))
     if status < 0:
@@ -97,12 +97,14 @@ def _run_module(files, numbers, words, folder, environment, group, file_size_lim
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.stdin, sys.argv, tempfile.tempdir = os.fdopen(0), words, None
-    sys.path[:0] = [folder, *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
+    sys.stdin, sys.argv, tempfile.tempdir = os.fdopen(0), words[words.index("-m") + 1 :], None
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    if words[0] != "-P":
+        sys.path.insert(0, folder)
     sys.modules.pop("sitecustomize", None)
     site.execsitecustomize()
     try:
-        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     finally:
         atexit._run_exitfuncs()
 

@@ -71,32 +71,37 @@ def series(head, tmp_path):
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         uid = generate_uid(entropy_srcs=[str(tmp_path / folder), str(number)])
         paths = [tmp_path / folder / f"IM{start + k:03}{number}" for k in range(head.data.shape[2])]
+        dataset = Dataset()
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.set_pixel_data(np.zeros(head.data.shape[1::-1], "u2"), "MONOCHROME2", 16)
+        dataset.update(
+            {
+                "SOPClassUID": MRImageStorage,
+                "Modality": "MR",
+                "Manufacturer": "Acme",
+                "PatientID": "P 07",
+                "StudyDate": "20240131",
+                "StudyInstanceUID": generate_uid(entropy_srcs=[str(tmp_path / folder.partition("/")[0])]),
+                "SeriesDescription": "T1 MPRAGE",
+                "SeriesInstanceUID": uid,
+                "SeriesNumber": number,
+                "ImageOrientationPatient": [-1, 0, 0, 0, -1, 0],
+                "PixelSpacing": [4, 4],
+                "SliceThickness": 4,
+                "MagneticFieldStrength": 3,
+                "RepetitionTime": 2300,
+                **attributes,
+            }
+        )
         for k, path in enumerate(paths):
-            dataset = Dataset()
-            dataset.file_meta = FileMetaDataset()
-            dataset.file_meta.TransferSyntaxUID = syntax
-            dataset.set_pixel_data(np.ascontiguousarray(gain * head.data[:, :, k].T, "u2"), "MONOCHROME2", 16)
-            dataset.update(
-                {
-                    "SOPClassUID": MRImageStorage,
-                    "Modality": "MR",
-                    "Manufacturer": "Acme",
-                    "PatientID": "P 07",
-                    "StudyDate": "20240131",
-                    "StudyInstanceUID": generate_uid(entropy_srcs=[str(tmp_path / folder.partition("/")[0])]),
-                    "SeriesDescription": "T1 MPRAGE",
-                    "SeriesInstanceUID": uid,
-                    "SeriesNumber": number,
-                    "InstanceNumber": start + k + 1,
-                    "ImageOrientationPatient": [-1, 0, 0, 0, -1, 0],
-                    "PixelSpacing": [4, 4],
-                    "ImagePositionPatient": [96, 104, 4 * k - 88],
-                    "SliceThickness": 4,
-                    "MagneticFieldStrength": 3,
-                    "RepetitionTime": 2300,
-                    **attributes,
-                }
-            )
+            of_slice = {
+                "SOPInstanceUID": generate_uid(),
+                "InstanceNumber": start + k + 1,
+                "ImagePositionPatient": [96, 104, 4 * k - 88],
+                "PixelData": (gain * head.data[:, :, k].T).astype("<u2").tobytes(),
+            }
+            dataset.update({name: value for name, value in of_slice.items() if name not in attributes})
             dataset.save_as(path, enforce_file_format=True)
         return paths
 

@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine
 from brainprep.core.gifti import load_maps, load_surface
 from brainprep.engines.native.surface.mesh import Mesh
 from featurestore import Store
-from tests.reference.conftest import LESION_MM, POSE
+from tests.reference.phantom import LESION_MM, POSE
 
 BOTH_SIDES_MM = np.array([LESION_MM, np.multiply(LESION_MM, [-1, 1, 1])])
 
