@@ -7,6 +7,7 @@ from brainprep.engines.native.surface.compiled import kernel
 REACH_MM = 1.5
 FACING = -0.3  # the cosine between two normals below which they face each other
 BEHIND_MM, ASIDE_MM = 0.6, 0.9  # of the cylinder round a normal in which a vertex is in the way
+_LANES, _STEPS_PER_MM = 32, 4096  # vertices that the compiled loop takes at once, and its resolution
 
 
 def clearance(vertices: np.ndarray, normals: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -19,11 +20,8 @@ def clearance(vertices: np.ndarray, normals: np.ndarray, wanted: np.ndarray) -> 
     order, table = np.empty(len(cells), np.uint32), np.zeros((6, len(cells) + _LANES), np.float32)
     _sort(cells.view(np.uint32), vertices, normals, starts, order, table)
     room = np.full(len(vertices), REACH_MM, np.float32)
-    _measure(table, starts, order, cells, wanted, dx, dy, np.empty_like(table), room)
+    _measure(table, starts, order, cells, wanted, dx, dy, np.zeros_like(table), room)
     return room
-
-
-_LANES = 8  # of a processor's vector
 
 
 @kernel
@@ -74,13 +72,19 @@ def _measure(
                     for row in range(6):
                         near[row, count] = table[row, q]
                     count += np.uint64(1)
+            while count % np.uint64(_LANES):  # with no normal, these are in nobody's way
+                near[3, count] = near[4, count] = near[5, count] = 0
+                count += np.uint64(1)
         px, py, pz, nx, ny, nz = table[0, p], table[1, p], table[2, p], table[3, p], table[4, p], table[5, p]
-        nearest = np.float32(REACH_MM)
+        # With no branch, and the minimum taken of whole numbers, the loop is compiled to vector code.
+        nearest = farthest = np.int32(REACH_MM * _STEPS_PER_MM)
         for q in range(count):
-            if nx * near[3, q] + ny * near[4, q] + nz * near[5, q] < np.float32(FACING):
-                x, y, z = near[0, q] - px, near[1, q] - py, near[2, q] - pz
-                ahead = x * nx + y * ny + z * nz
-                aside = x * x + y * y + z * z - ahead * ahead
-                in_the_way = (ahead > -BEHIND_MM) & (ahead < nearest) & (aside < ASIDE_MM**2)
-                nearest = ahead if in_the_way else nearest
-        room[v] = nearest
+            x, y, z = near[0, q] - px, near[1, q] - py, near[2, q] - pz
+            ahead = x * nx + y * ny + z * nz
+            in_the_way = (
+                (nx * near[3, q] + ny * near[4, q] + nz * near[5, q] < np.float32(FACING))
+                & (ahead > np.float32(-BEHIND_MM))
+                & (x * x + y * y + z * z - ahead * ahead < np.float32(ASIDE_MM * ASIDE_MM))
+            )
+            nearest = min(nearest, np.int32(ahead * np.float32(_STEPS_PER_MM)) if in_the_way else farthest)
+        room[v] = nearest / _STEPS_PER_MM

@@ -19,6 +19,7 @@ BLUR_MM = 0.5
 BRIGHTER_THAN_WM = 3.6
 SURE_MARGIN = 0.25
 SMALLEST_ML = 40.0
+FLOOR_SHIFT_VOXELS = (6, 3)  # lateral and down: leaves out the medial edge, where the cortex joins
 _HINDBRAIN = ("Bst", "ExtCbe", "CbeWM", "4thVen", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10", "OC")
 _FILLED = ("LatVen", "ThaPro", "Cau", "Put", "Pal", "Acc", "VenVen")
 
@@ -59,7 +60,20 @@ def fill_hemisphere(scale: Volume, atlas: Volume, *, left: bool, correction: Vol
     limbic = label_mask(ids, "Hip", "Amy")
     values = torch.where(limbic, values.clamp(max=2.2), values)
     values = torch.where(erased, values.clamp(max=2), values.masked_fill(added, 3))
-    return solid(scale.like(values), dilate(own, 2) & ~foreign & ~erased, erode(foreign), added)
+    allowed = dilate(own, 2) & ~foreign & ~erased
+    floor = _floor_of_hippocampus(label_mask(ids, "Hip", "InfLatVen") & own, left) & allowed & ~limbic
+    return solid(scale.like(values), allowed, erode(foreign), added | floor)
+
+
+def _floor_of_hippocampus(hippocampus: torch.Tensor, left: bool) -> torch.Tensor:
+    """The white matter below and beside it, which is often thinner than a voxel.
+
+    With a hole in it, the whole parahippocampal gyrus is a handle, and a repair may cut that off.
+    """
+    lateral, down = FLOOR_SHIFT_VOXELS
+    return (
+        dilate(hippocampus) & ~hippocampus & hippocampus.roll((-lateral if left else lateral, -down), (0, 2))
+    )
 
 
 def solid(

@@ -1,11 +1,13 @@
 """Place the white and pial surfaces on the image, finer than a voxel.
 
 Each surface seeks the intensity halfway between the tissues on its two sides, as measured beside each
-vertex. That is where a blurred edge is steepest, whatever the local contrast.
+vertex. That is where a blurred edge is steepest, whatever the local contrast. A sulcus too narrow to
+show CSF still shows a dark line, and the pial surface stops there.
 """
 
 import numpy as np
 
+from brainprep.engines.native.filters import gaussian
 from brainprep.engines.native.surface.clearance import clearance
 from brainprep.engines.native.surface.collisions import untangle
 from brainprep.engines.native.surface.mesh import Mesh, dot, lengths, scaled, unit
@@ -17,6 +19,17 @@ THINNEST_BLADE_MM = 0.5  # of white matter
 THINNEST_MM, THICKEST_MM = 0.5, 5.0  # of cortex; the upper limit is FreeSurfer's
 SULCAL_GAP_MM = 0.15  # that opposite banks leave between them
 LEAST_DROP = 0.18  # on the tissue scale: a smaller fall in brightness is still cortex
+# WM's intensity beside a vertex counts by half, and this usual one by half: a level that follows the local
+# one fully also follows a change in the shape of a gyrus, and so hides it.
+USUAL_WM = 2.8
+DARK_LINE, LINE_TOLERANCE = 1.8, 0.6  # the brighter than this a line is, the more it must dip to count
+# Trilinear reading blurs, and most where thin cortex bends the profile most. This much sharpening undoes it.
+SHARPENING, SHARPENING_VOXELS = 0.78, 0.5
+
+
+def _image(scale: Volume) -> Profiles:
+    values = scale.data.clamp(min=1)
+    return Profiles(scale.like(values + SHARPENING * (values - gaussian(values, SHARPENING_VOXELS))))
 
 
 def _moved(
@@ -33,7 +46,7 @@ def _moved(
 
 def place_white(mesh: Mesh, vertices: np.ndarray, scale: Volume, margin: Volume) -> np.ndarray:
     """`margin` is above zero in the solid that `vertices` enclose, so it keeps repairs as they were made."""
-    image, solid = Profiles(scale), Profiles(margin)
+    image, solid = _image(scale), Profiles(margin)
     vertices = mesh.smooth(vertices, 2, 0.5)
     for _ in range(8):
         normals = mesh.normals(vertices)
@@ -45,7 +58,7 @@ def place_white(mesh: Mesh, vertices: np.ndarray, scale: Volume, margin: Volume)
         if iteration % 4 == 0:
             inner = image.read(vertices, normals, -0.5, -1.0, -2.0).max(0)
             outer = image.read(vertices, normals, 1.0)[0].clip(min=2)
-            level = mesh.smooth((inner + outer) / 2, 6, 0.8)
+            level = mesh.smooth(((inner + USUAL_WM) / 2 + outer) / 2, 6, 0.8)
             contrast = np.clip((inner - outer) / 0.3, 0, 1)  # with no edge, as on the medial wall, stay put
             retreat = np.maximum(clearance(vertices, -normals, everywhere) - THINNEST_BLADE_MM, 0) / 8
         step = np.clip(1.2 * (image.read(vertices, normals, 0)[0] - level), -0.2, 0.2) * contrast
@@ -57,7 +70,7 @@ def place_white(mesh: Mesh, vertices: np.ndarray, scale: Volume, margin: Volume)
 
 def place_pial(mesh: Mesh, white: np.ndarray, scale: Volume, cortex: np.ndarray) -> np.ndarray:
     """Grow outward from the white surface until CSF or the opposite bank. The medial wall does not move."""
-    image = Profiles(scale)
+    image = _image(scale)
     cortex = mesh.grow(cortex, 2)  # so that the wall does not hold back its rim
     vertices, thickest = white, THICKEST_MM * mesh.smooth(cortex, 1, 0.8)
     for iteration in range(30):
@@ -70,7 +83,9 @@ def place_pial(mesh: Mesh, white: np.ndarray, scale: Volume, cortex: np.ndarray)
             inner = image.read(vertices, normals, -1.0)[0].clip(1.6, 2)
             level = mesh.smooth(np.minimum((inner + outer) / 2, inner - LEAST_DROP), 2, 0.7)
         depth = lengths(vertices - white)
-        step = np.clip(1.3 * (image.read(vertices, normals, 0)[0] - level), -0.15, 0.25)
+        behind, here, ahead = image.read(vertices, normals, -0.4, 0, 0.4)
+        fall = behind - ahead + LINE_TOLERANCE * ((behind + ahead) / 2 - DARK_LINE).clip(min=0)
+        step = np.minimum(2 * (here - level), 3 * mesh.smooth(fall, 2, 0.7)).clip(-0.15, 0.25)
         step = np.clip(step, (THINNEST_MM - depth).clip(max=0.1), thickest - depth)
         step = np.minimum(mesh.smooth(step, 1, 0.5), room)
         vertices = vertices + scaled(_moved(mesh, vertices, normals, step, 0.4, 0.7), cortex)
