@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest
 PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
 	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \
-	surface_resolution one_scan workflow_scale cohort store importing exports atlases learn learn_speed \
+	surface_change surface_steps surface_resolution one_scan workflow_scale cohort store importing exports atlases learn learn_speed \
 	learn_width pretrain_speed pretrain_methods pretrain_sites viewer \
 	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
 	"quality damage build/benchmarks/quality-damage" "quality wrong build/benchmarks/quality-wrong" \

@@ -45,9 +45,9 @@ def mean_distance(one: Path, other: Path) -> float:
     weights = np.array([(i, j, 3 - i - j) for i in range(4) for j in range(4 - i)]) / 3
     distances = []
     for source, target in ((one, other), (other, one)):
-        vertices, faces = load_surface(target)
+        vertices, faces = nib.load(target).agg_data()
         points = (weights @ vertices[faces]).reshape(-1, 3)
-        distances.append(KDTree(points, balanced_tree=False).query(load_surface(source)[0])[0].mean())
+        distances.append(KDTree(points, balanced_tree=False).query(nib.load(source).agg_data()[0])[0].mean())
     return float(np.mean(distances))
 
 

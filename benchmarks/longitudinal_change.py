@@ -14,8 +14,8 @@ import pandas as pd
 from benchmarks import overlap
 from benchmarks.harness import Scorecard, real_data
 from benchmarks.longitudinal_series import CORTEX, NUCLEI, loss_steps, true_losses, visit
-from benchmarks.structures_change import LEAST_THINNING_MM, carried, regional_thickness
 from benchmarks.structures_runs import both_sides, head, kept
+from benchmarks.surface_change import LEAST_THINNING_MM, carried, regional_thickness
 from brainprep.engines.native.longitudinal import measures
 from brainprep.engines.native.longitudinal.person import make_template
 from brainprep.engines.native.surface.measures import thickness

@@ -1,4 +1,4 @@
-"""The share of a known local loss that is found: in structures, cortical regions and thickness.
+"""The share of a known local loss that is found: in structures and cortical regions.
 
 Real heads are warped so that manually labelled parts lose a known share of their volume. Parts that lie far
 apart are changed in the same image. A structure is drawn in from all sides. A cortical region is thinned, as
@@ -6,22 +6,17 @@ by atrophy, or drawn in, which also slides its borders along the cortex.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import cache
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from nibabel.affines import apply_affine
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from benchmarks import variations
 from benchmarks.harness import Scorecard
-from benchmarks.structures_runs import MAIN, NUCLEI, Maker, Segmented, head, kept, manual_labels, segmented
-from brainprep.engines.native.surface import measures
-from brainprep.engines.native.surface.stream import Hemisphere, run_surfaces
-from featurestore.cortex import DESIKAN
+from benchmarks.structures_runs import MAIN, NUCLEI, Maker, head, manual_labels, segmented
 from featurestore.neuromorphometrics import FIRST_CORTICAL_ID, REGIONS
 from featurestore.structures import STRUCTURES
 
@@ -35,7 +30,6 @@ GROUPS = (
 APART_MM = 14.0  # a warp has all but ended this far from its part
 CORTICAL_LOSS = 0.15
 FEW_IMAGES = 2  # of those with cortical losses: about 20 regions, for the slower or secondary measures
-LEAST_THINNING_MM = 0.05  # of a Desikan region, for its share to mean something
 _ATLAS_IDS = {s.name: s.atlas_id for s in STRUCTURES} | {region.name: region.atlas_id for region in REGIONS}
 
 
@@ -53,17 +47,19 @@ def _are_apart(name: str, one: str, other: str) -> bool:
     return not _voxels(name, one).count_neighbors(_voxels(name, other), APART_MM)
 
 
-def _steps(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool) -> np.ndarray:
+def loss_steps(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool) -> np.ndarray:
     cortex = _labels(name) >= FIRST_CORTICAL_ID if thinned else None
     return sum(variations.contraction(_labels(name) == _ATLAS_IDS[part], loss, cortex) for part in parts)
 
 
-def _with_loss(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool = False) -> tuple[str, Maker]:
+def with_loss(name: str, parts: tuple[str, ...], loss: float, *, thinned: bool = False) -> tuple[str, Maker]:
     """The changed image's name, and what makes it."""
 
     def image() -> nib.Nifti1Image:
         scan = head(name)
-        data = variations.warped(scan.get_fdata(dtype=np.float32), _steps(name, parts, loss, thinned=thinned))
+        data = variations.warped(
+            scan.get_fdata(dtype=np.float32), loss_steps(name, parts, loss, thinned=thinned)
+        )
         return nib.Nifti1Image(data, scan.affine)
 
     return f"{name}-{parts[0]}-{'thinned' if thinned else 'drawn-in'}-{loss}", image
@@ -79,7 +75,7 @@ def structure_shares(
     """By kind of structure; and by how many per cent the main structures move that lie far from the loss."""
     before, shares, distant = volumes(name), {}, []
     for parts in GROUPS:
-        lost = 1 - volumes(*_with_loss(name, parts, loss)) / before
+        lost = 1 - volumes(*with_loss(name, parts, loss)) / before
         for structure in STRUCTURES:
             if structure.name in parts:
                 shares[structure.kind] = lost[structure.name] / loss
@@ -104,43 +100,9 @@ def cortical_groups(name: str) -> list[tuple[str, ...]]:
 def cortical_shares(name: str, *, thinned: bool, images: int | None = None) -> pd.Series:
     before, shares = segmented(name).regions, {}
     for parts in cortical_groups(name)[:images]:
-        lost = 1 - segmented(*_with_loss(name, parts, CORTICAL_LOSS, thinned=thinned)).regions / before
+        lost = 1 - segmented(*with_loss(name, parts, CORTICAL_LOSS, thinned=thinned)).regions / before
         shares |= {part[1:]: lost[part] / CORTICAL_LOSS for part in parts}
     return pd.Series(shares)
-
-
-def _surfaces(key: str, found: Segmented) -> list[Hemisphere]:
-    vbm = found.vbm
-    return kept(f"{key}.surfaces", lambda: run_surfaces(vbm.scale, vbm.atlas, vbm.warp, found.to_template))
-
-
-def carried(vertices: np.ndarray, steps: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """Where the warp takes these points of the first image."""
-    start = moved = apply_affine(np.linalg.inv(affine), vertices).T
-    for _ in range(5):
-        moved = start - np.stack([ndimage.map_coordinates(step, moved, order=1) for step in steps])
-    return apply_affine(affine, moved.T).astype(np.float32)
-
-
-def thickness_shares(name: str) -> Iterator[float]:
-    """For each Desikan region that thins. The truth is the first image's surfaces, carried by the warp."""
-    before, affine = _surfaces(name, segmented(name)), head(name).affine
-    for parts in cortical_groups(name)[:FEW_IMAGES]:
-        after = _surfaces(
-            f"{name}-{parts[0]}", segmented(*_with_loss(name, parts, CORTICAL_LOSS, thinned=True))
-        )
-        steps = _steps(name, parts, CORTICAL_LOSS, thinned=True)
-        for first, second in zip(before, after, strict=True):
-            white, pial = (carried(surface, steps, affine) for surface in (first.white, first.pial))
-            true = regional_thickness(first.maps | {"thickness": measures.thickness(first.mesh, white, pial)})
-            thinning = regional_thickness(first.maps) - true
-            found = regional_thickness(first.maps) - regional_thickness(second.maps)
-            thins = thinning > LEAST_THINNING_MM
-            yield from found[thins] / thinning[thins]
-
-
-def regional_thickness(maps: Mapping[str, np.ndarray]) -> np.ndarray:
-    return ndimage.mean(maps["thickness"], maps["desikan"], np.arange(1, len(DESIKAN) + 1))
 
 
 def score_structures(card: Scorecard, names: tuple[str, ...], loss: float) -> None:
@@ -162,7 +124,6 @@ def main() -> None:
     for measure, shares in (
         ("GM of thinned cortex", cortical_shares(names[0], thinned=True).to_numpy()),
         ("GM of cortex drawn in", cortical_shares(names[0], thinned=False, images=FEW_IMAGES).to_numpy()),
-        ("thickness", np.array(list(thickness_shares(names[0])))),
     ):
         card.target(f"Found in {measure}: mean of {len(shares)} regions, %", 100 * shares.mean(), ">=", 85)
         card.target(f"Found in {measure}: worst region, %", 100 * shares.min(), ">=", 70)

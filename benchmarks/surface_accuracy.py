@@ -1,4 +1,4 @@
-"""Surfaces against FreeSurfer, between rescans, on hard heads and on phantoms. Takes 7 minutes."""
+"""Surfaces against FreeSurfer, between rescans, on hard heads and on phantoms. Takes 3 minutes."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def main() -> None:
             f"{name}: Desikan thickness, mean absolute difference, mm",
             np.abs(regions[name]["thickness"] - theirs["thickness"]).mean(),
             "<=",
-            0.2,
+            0.17,
         )
         card.target(f"{name}: Desikan area, r", r["area"], ">=", 0.97)
         card.target(f"{name}: parcel Dice", cortex_scores.parcel_dice(output, name), ">=", 0.85)

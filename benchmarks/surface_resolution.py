@@ -1,7 +1,7 @@
 """How coarse voxels may be for thickness: phantoms, one head resampled, and the 2 mm IXI cohort.
 
 The workflow skips surfaces above its limit, so this calls the engine directly. `python -m
-benchmarks.surface_resolution N` takes N of the IXI scans, evenly spread over age, at half a minute each.
+benchmarks.surface_resolution N` takes N of the IXI scans, evenly spread over age, at 10 s each.
 """
 
 import sys

@@ -11,20 +11,20 @@ from benchmarks.runs import (
     input_folder,
     peer_templates,
     real_scan,
+    run,
     run_command,
     run_peer,
 )
 from brainprep.engines.native import files
 from brainprep.engines.native.surface.filling import fill_hemisphere
 from brainprep.engines.native.volume import relabel_aligned, resample_aligned, respace
-from brainprep.simulate.cortex import measured_thickness
 
 
 def main() -> None:
     card, work = Scorecard(), WORK / "surface-speed"
     shutil.rmtree(work, ignore_errors=True)
     scans, output = input_folder(work / "input", {"aomic": as_nifti(real_scan("aomic"))}), work / "output"
-    measured_thickness(2.5)  # compiles most kernels; any others count against us
+    run(scans, work / "first", "surface")  # compiles the kernels
     whole = cost_of([*run_command(scans, work / "whole", "surface"), "--cores", 2], stdout=sys.stderr)
     card.note("brainprep run, all three streams: seconds", whole.seconds)
     volumes = cost_of([*run_command(scans, output, "vbm"), "--cores", 2], stdout=sys.stderr)
@@ -47,9 +47,9 @@ def main() -> None:
     card.note("cat-surf chain, a process a hemisphere: seconds", peer.seconds)
     card.target("Times faster than the cat-surf chain", peer.seconds / ours.seconds, ">=", 5)
     card.target(
-        "All three streams, times faster than both", (chain.seconds + peer.seconds) / whole.seconds, ">=", 7
+        "All three streams, times faster than both", (chain.seconds + peer.seconds) / whole.seconds, ">=", 22
     )
-    card.target("Peak memory, GB", ours.peak_gb, "<", 4)
+    card.target("Peak memory, GB", ours.peak_gb, "<", 2)
     card.finish()
 
 

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -8,16 +9,21 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from brainprep.engines.native.surface import measures, topology
+from brainprep.engines.native.surface.clearance import ASIDE_MM, BEHIND_MM, FACING, REACH_MM, clearance
 from brainprep.engines.native.surface.coarsening import CoarseMesh
 from brainprep.engines.native.surface.collisions import crossing_faces, untangle
 from brainprep.engines.native.surface.compiled import kernel_folder
+from brainprep.engines.native.surface.filling import fill_hemisphere
 from brainprep.engines.native.surface.folding import register_folds, registered
 from brainprep.engines.native.surface.inflation import inflate
 from brainprep.engines.native.surface.mesh import Mesh, unit
-from brainprep.engines.native.surface.sphere import flipped_faces, unflip
+from brainprep.engines.native.surface.profiles import Profiles
+from brainprep.engines.native.surface.sphere import flipped_faces, to_sphere, unflip
+from brainprep.engines.native.volume import Volume, sample
 from brainprep.simulate.cortex import measured_thickness
 from brainprep.templates.cache import template_array
 from brainprep.templates.surfaces import subdivide
+from featurestore.neuromorphometrics import REGIONS
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +110,86 @@ def test_crossings_are_found_and_undone(ball):
     flat[2] = (0.13, 0.07, -1.5)
     assert crossing_faces(mesh, flat)[(mesh.faces == 2).any(1)].all()
     assert not crossing_faces(mesh, untangle(mesh, flat)).any()
+
+
+def crossing_by_every_pair(faces, vertices):
+    """Each edge against each triangle, by solving for the point where it meets the triangle's plane."""
+    corners, crossing = vertices[faces].astype(float), np.zeros(len(faces), bool)
+    pairs = KDTree(corners.mean(1)).query_pairs(2 * np.ptp(corners, axis=1).max(), output_type="ndarray")
+    f, g = np.concatenate([pairs, pairs[:, ::-1]]).T
+    for ends in ([0, 1], [1, 2], [2, 0]):
+        apart = (faces[f][:, ends, None] != faces[g][:, None]).all((1, 2))
+        (p, q), (a, b, c) = corners[f[apart]].swapaxes(0, 1)[ends], corners[g[apart]].swapaxes(0, 1)
+        u, v, t = np.linalg.solve(np.stack([b - a, c - a, p - q], -1), (p - a)[..., None])[..., 0].T
+        hit = (u > 0) & (v > 0) & (u + v < 1) & (t > 0) & (t < 1)
+        crossing[f[apart][hit]] = crossing[g[apart][hit]] = True
+    return crossing
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_search_by_cells_finds_every_crossing(seed):
+    vertices, faces = topology.boundary(np.pad(np.ones((7, 6, 1), bool), 1))
+    vertices = (vertices + np.random.default_rng(seed).normal(0, 0.3, vertices.shape)).astype(np.float32)
+    expected = crossing_by_every_pair(faces, vertices)
+    assert 0 < expected.mean() < 0.8
+    assert np.array_equal(crossing_faces(Mesh(faces), vertices), expected)
+    assert crossing_faces(Mesh(faces), vertices, np.arange(len(faces)) == expected.argmax())[
+        expected.argmax()
+    ]
+
+
+def test_clearance_is_the_distance_to_the_nearest_vertex_in_the_way():
+    rng = np.random.default_rng(0)
+    vertices, normals = rng.uniform(0, 6, (400, 3)).astype(np.float32), unit(rng.normal(size=(400, 3)))
+    offsets = vertices - vertices[:, None]
+    ahead, square = (offsets * normals[:, None]).sum(2), (offsets**2).sum(2)
+    in_the_way = (normals @ normals.T < FACING) & (ahead > -BEHIND_MM) & (square - ahead**2 < ASIDE_MM**2)
+    expected = np.where(in_the_way, ahead, np.inf).min(1)
+    near = expected**2 + ASIDE_MM**2 < REACH_MM**2
+    assert near.sum() > 100
+    assert clearance(vertices, normals, np.ones(400, bool))[near] == pytest.approx(expected[near], abs=1e-3)
+
+
+def test_profiles_read_as_volumes_are_sampled():
+    rng, affine = np.random.default_rng(0), np.diag([1.1, 0.9, 1, 1])
+    affine[:3] = Rotation.from_euler("z", 20, degrees=True).as_matrix() @ affine[:3] + [0, 0, 0, 2]
+    volume = Volume(torch.as_tensor(rng.random((6, 7, 8), np.float32)), affine)
+    vertices, normals = rng.uniform(-2, 12, (500, 3)).astype(np.float32), unit(rng.normal(size=(500, 3)))
+    expected = sample(volume, torch.as_tensor(vertices - 0.7 * normals), extend=True).numpy()
+    assert Profiles(volume).read(vertices, normals, -0.7)[0] == pytest.approx(expected, abs=3e-3)
+
+
+@pytest.mark.parametrize("left", [True, False])
+def test_white_matter_is_kept_beside_the_hippocampus_and_not_added_on_its_medial_side(left):
+    lateral, y, z = np.indices((70, 50, 50)) - np.array([35, 25, 25]).reshape(3, 1, 1, 1)
+    lateral = -lateral if left else lateral
+    hippocampus = (np.abs(lateral) <= 8) & (np.abs(y) < 15) & (np.abs(z) <= 4)
+    white = (lateral > 8) | (z > 4)
+    names = {region.name[1:]: region.atlas_id for region in REGIONS if region.left == left}
+    atlas = np.select([hippocampus, white], [names["Hip"], names["CbrWM"]], names["ParHipGy"])
+    scale, atlas = (Volume(torch.as_tensor(data), np.eye(4)) for data in (np.float32(2 + white), atlas))
+    solid = fill_hemisphere(scale, atlas, left=left).margin[4:-4, 4:-4, 4:-4] > 0
+    below = (z == -5) & (np.abs(y) < 15)
+    assert solid[below & (lateral >= 0) & (lateral <= 8)].all()
+    assert not solid[below & (lateral < -3)].any()
+
+
+def test_a_long_shape_gets_an_even_sphere_and_the_same_one_each_time():
+    x, y, z = np.indices((70, 40, 40)) - np.array([34.5, 19.5, 19.5]).reshape(3, 1, 1, 1)
+    corners, faces = topology.boundary((x / 2) ** 2 + y**2 + z**2 < 16**2)
+    mesh = Mesh(faces)
+    white = mesh.smooth(corners, 5)
+    rays = unit(white - white.mean(0))
+    sphere, again = (unflip(mesh, to_sphere(CoarseMesh(mesh), white, white, rays)) for _ in range(2))
+    before, after = (
+        np.log(
+            mesh.smooth(mesh.to_vertices(mesh.face_areas(on)) / mesh.to_vertices(mesh.face_areas(white)), 5)
+        )
+        for on in (rays, sphere)
+    )
+    assert after.std() < before.std() / 3
+    assert mesh.face_areas(sphere).sum() == pytest.approx(4 * np.pi, rel=0.01)
+    assert sphere.tobytes() == again.tobytes()
 
 
 def test_flipped_faces_are_undone(ball):

@@ -1,8 +1,7 @@
 """Place the white and pial surfaces on the image, finer than a voxel.
 
 Each surface seeks the intensity halfway between the tissues on its two sides, as measured beside each
-vertex. That is where a blurred edge is steepest, whatever the local contrast. A sulcus too narrow to
-show CSF still shows a dark line, and the pial surface stops there.
+vertex. That is where a blurred edge is steepest, whatever the local contrast.
 """
 
 import numpy as np
@@ -22,7 +21,6 @@ LEAST_DROP = 0.18  # on the tissue scale: a smaller fall in brightness is still 
 # WM's intensity beside a vertex counts by half, and this usual one by half: a level that follows the local
 # one fully also follows a change in the shape of a gyrus, and so hides it.
 USUAL_WM = 2.8
-DARK_LINE, LINE_TOLERANCE = 1.8, 0.6  # the brighter than this a line is, the more it must dip to count
 # Trilinear reading blurs, and most where thin cortex bends the profile most. This much sharpening undoes it.
 SHARPENING, SHARPENING_VOXELS = 0.78, 0.5
 
@@ -83,9 +81,7 @@ def place_pial(mesh: Mesh, white: np.ndarray, scale: Volume, cortex: np.ndarray)
             inner = image.read(vertices, normals, -1.0)[0].clip(1.6, 2)
             level = mesh.smooth(np.minimum((inner + outer) / 2, inner - LEAST_DROP), 2, 0.7)
         depth = lengths(vertices - white)
-        behind, here, ahead = image.read(vertices, normals, -0.4, 0, 0.4)
-        fall = behind - ahead + LINE_TOLERANCE * ((behind + ahead) / 2 - DARK_LINE).clip(min=0)
-        step = np.minimum(2 * (here - level), 3 * mesh.smooth(fall, 2, 0.7)).clip(-0.15, 0.25)
+        step = np.clip(2 * (image.read(vertices, normals, 0)[0] - level), -0.15, 0.25)
         step = np.clip(step, (THINNEST_MM - depth).clip(max=0.1), thickest - depth)
         step = np.minimum(mesh.smooth(step, 1, 0.5), room)
         vertices = vertices + scaled(_moved(mesh, vertices, normals, step, 0.4, 0.7), cortex)

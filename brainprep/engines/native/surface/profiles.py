@@ -16,21 +16,39 @@ class Profiles:
     def read(self, vertices: np.ndarray, normals: np.ndarray, *heights_mm: float) -> np.ndarray:
         """`(heights, vertices)`. A positive height lies outside."""
         values = np.empty((len(heights_mm), len(vertices)), np.float32)
+        vertices, normals = (np.ascontiguousarray(array, np.float32) for array in (vertices, normals))
+        last = np.array(self.data.shape, np.float32) - 1.001
         for height, row in zip(heights_mm, values, strict=True):
-            points = self.to_voxels[:3, :3] @ (vertices + height * normals if height else vertices).T
-            points += self.to_voxels[:3, 3:]
-            for axis, size in zip(points, self.data.shape, strict=True):
-                axis.clip(0, size - 1.001, out=axis)
-            _trilinear(self.data, points, row)
+            _trilinear(self.data, self.to_voxels, last, vertices, normals, np.float32(height), row)
         return values
 
 
 @kernel
-def _trilinear(data: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
+def _index(to_voxels: np.ndarray, axis: int, last: float, x: float, y: float, z: float) -> tuple[int, float]:
+    """The voxel before a point along one axis, and the share of the way to the next."""
+    index = to_voxels[axis, 0] * x + to_voxels[axis, 1] * y + to_voxels[axis, 2] * z + to_voxels[axis, 3]
+    index = (index if index < last else last) if index > 0 else np.float32(0)
+    return np.uint32(index), index - np.floor(index)
+
+
+@kernel
+def _trilinear(
+    data: np.ndarray,
+    to_voxels: np.ndarray,
+    last: np.ndarray,
+    vertices: np.ndarray,
+    normals: np.ndarray,
+    height: float,
+    values: np.ndarray,
+) -> None:
     one = np.uint32(1)
     for v in range(len(values)):
-        i, j, k = np.uint32(points[0, v]), np.uint32(points[1, v]), np.uint32(points[2, v])
-        x, y, z = points[0, v] - np.float32(i), points[1, v] - np.float32(j), points[2, v] - np.float32(k)
+        px = vertices[v, 0] + height * normals[v, 0]
+        py = vertices[v, 1] + height * normals[v, 1]
+        pz = vertices[v, 2] + height * normals[v, 2]
+        i, x = _index(to_voxels, np.intp(0), last[0], px, py, pz)
+        j, y = _index(to_voxels, np.intp(1), last[1], px, py, pz)
+        k, z = _index(to_voxels, np.intp(2), last[2], px, py, pz)
         a = data[i, j, k] + z * (data[i, j, k + one] - data[i, j, k])
         b = data[i, j + one, k] + z * (data[i, j + one, k + one] - data[i, j + one, k])
         c = data[i + one, j, k] + z * (data[i + one, j, k + one] - data[i + one, j, k])

@@ -65,10 +65,8 @@ def run_surfaces(
 
     def hemisphere(side: str) -> Hemisphere:
         with same_device(scale.data):
-            central = torch.as_tensor(template_array(f"{side}.central"))
-            guide = transform(np.linalg.inv(to_template), central + sample(warp, central, extend=True).T)
             filled = fill_hemisphere(scale, atlas, left=side == "lh", correction=correction)
-            return _hemisphere(filled, guide.contiguous().cpu().numpy(), side, lesion)
+            return reconstruct(filled, guide(warp, to_template, side), side, lesion)
 
     threads = torch.get_num_threads()
     try:
@@ -78,6 +76,13 @@ def run_surfaces(
             return list(pool.map(hemisphere, HEMISPHERES))
     finally:
         torch.set_num_threads(threads)
+
+
+def guide(warp: Volume, to_template: np.ndarray, side: str) -> np.ndarray:
+    """The template's central surface, carried into the scan."""
+    central = torch.as_tensor(template_array(f"{side}.central"))
+    carried = transform(np.linalg.inv(to_template), central + sample(warp, central, extend=True).T)
+    return carried.contiguous().cpu().numpy()
 
 
 def white_surface(filled: Filled) -> tuple[Mesh, np.ndarray]:
@@ -135,7 +140,7 @@ def region_tables(
     return tables
 
 
-def _hemisphere(filled: Filled, guide: np.ndarray, side: str, lesion: Volume | None) -> Hemisphere:
+def reconstruct(filled: Filled, central: np.ndarray, side: str, lesion: Volume | None = None) -> Hemisphere:
     mesh, white = white_surface(filled)
     coarse = CoarseMesh(mesh)
     inflated, sulc = inflate(coarse, white)
@@ -143,7 +148,7 @@ def _hemisphere(filled: Filled, guide: np.ndarray, side: str, lesion: Volume | N
     curv = mesh.smooth(mean, CURV_PASSES, 6 / 7)
 
     atlas_sphere = template_array(f"{side}.sphere")
-    sphere = to_sphere(coarse, white, guide, atlas_sphere)
+    sphere = to_sphere(coarse, white, central, atlas_sphere)
     shifts = register_folds(
         unit(coarse.means(sphere)),
         np.stack([coarse.means(sulc), coarse.means(curv)], 1),
