@@ -16,6 +16,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +30,7 @@ from featurestore import Store
 RUN = "run input output --config run.yaml"
 FEW = f"--participant-label {FIRST},sub-00001"  # an export takes 40 to 90 MB a scan
 TABLES = "vbm_roi,structures,desikan_roi,destrieux_roi"
-STATS = "stats output --formula 'age + sex + site' --test age"
+STATS = "stats output --formula 'age + sex + tiv' --test age"
 LEARN = "output --config learn.yaml"
 
 
@@ -134,6 +136,12 @@ def time_viewer(card: Scorecard, output: Path, count: int) -> None:
         card.note(f"{count:,} scans, view, until it gives its address, s", time.perf_counter() - start)
 
 
+def apart(work: Callable[..., None], *arguments: object) -> None:
+    """In another process, since a command's peak memory counts that of the process which starts it."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(work, *arguments).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sizes", nargs="*", type=int, default=[10, 1000, 10_000])
@@ -144,13 +152,13 @@ def main() -> None:
     model = options.model or two_heads()
     for count in options.sizes:
         with tempfile.TemporaryDirectory() as scratch:
-            repeat_head(model, folder := Path(scratch), count)
+            apart(repeat_head, model, folder := Path(scratch), count)
             (folder / "run.yaml").write_text("experiments: []\n")
             (folder / "learn.yaml").write_text(LEARN_CONFIG)
             time_command(card, folder, count, COMMANDS[0])
             for title, timer in (("functions", time_functions), ("view", time_viewer)):
                 if any(word in title for word in options.only):
-                    timer(card, folder / "output", count)
+                    apart(timer, card, folder / "output", count)
             for command in COMMANDS[1:]:
                 is_chosen = any(word in command.title for word in options.only)
                 if is_chosen and (count <= options.images_up_to or not command.reads_images):

@@ -1,7 +1,7 @@
 """A simulated cohort of any size, as `brainprep run` leaves it just before it gathers the store.
 
 Every scan links to the derivatives of one real head. Its records, tables and QC vectors are that head's with
-noise. Only the first scan has a real input, and VBM maps repeat, so a scan takes about 0.5 MB of disk.
+noise. Only the first scan has a real input, and maps repeat, so a scan takes about 0.5 MB of disk.
 """
 
 import shutil
@@ -87,24 +87,25 @@ def _copy_scan(
 def _link_arrays(
     head: Store, run: Run, records: dict[str, dict[str, Record]], rng: np.random.Generator
 ) -> None:
-    """Gathering finds them in place. VBM maps get no checksum, by which they would be one person's."""
-    grey = head.array("vbm")[0]
-    maps = [run.layout.root.parent / f"map-{number}.npy" for number in range(MAPS)]
-    for path in maps:
-        np.save(path, grey * rng.uniform(0.8, 1.2, grey.shape).astype(np.float32))
+    """Gathering finds them in place. Maps get no checksum, by which they would be one person's."""
     with Writer(run.layout.store) as writer:
         writer.set_scans(run.cohort.table.assign(status="ok"))
         for name in ("quasiraw", "vbm", "xhemi"):
             feature, sha256 = head.feature(name), head.provenance(name)["sha256"].iloc[0]
             writer.define(feature, head.recipe(name))
-            own = head.array(name).path(0)
+            paths = [head.array(name).path(0)]
+            if name != "quasiraw":
+                paths, sha256 = [run.layout.root.parent / f"{name}-{n}.npy" for n in range(MAPS)], None
+                values = head.array(name)[0]
+                for path in paths:
+                    np.save(path, values * rng.uniform(0.8, 1.2, values.shape).astype(np.float32))
             for number, (scan_id, found) in enumerate(records.items()):
                 record = found[str(feature.stream)]
                 writer.link(
                     name,
                     scan_id,
-                    maps[number % MAPS] if name == "vbm" else own,
-                    sha256=None if name == "vbm" else sha256,
+                    paths[number % len(paths)],
+                    sha256=sha256,
                     input_sha256=record.source.sha256,
                     provenance=record.provenance(name),
                 )

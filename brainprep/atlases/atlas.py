@@ -9,11 +9,11 @@ from featurestore.derived import ADDED_ATLAS
 from featurestore.errors import UsageError
 from featurestore.files import atomic, write_text
 from featurestore.manifest import Recipe, differences
-from featurestore.resources import ResourceFile, encode
 from featurestore.schema import Feature
 
 if TYPE_CHECKING:
     from featurestore import Writer
+    from featurestore.resources import ResourceFile
 
 VERSION = 1  # of the way in which regions are measured; raise it whenever their numbers change
 DESCRIPTION = "atlas.json"
@@ -23,18 +23,22 @@ DESCRIPTION = "atlas.json"
 class Atlas:
     feature: Feature
     recipe: dict[str, Any]  # what goes under `added_atlas`
-    resources: dict[str, ResourceFile]  # by role
+    resources: dict[str, "ResourceFile"]  # by role
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
         cls, feature: Feature, recipe: dict[str, Any], resources: dict[str, Any], notes: list[str]
     ) -> Self:
+        from featurestore.resources import encode
+
         files = {role: encode(feature, role, resource) for role, resource in resources.items()}
         return cls(feature, recipe | {"version": VERSION}, files, notes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        from featurestore.resources import ResourceFile
+
         fields = json.loads((folder / DESCRIPTION).read_bytes())
         files = {
             role: ResourceFile(name, (folder / name).read_bytes()) for role, name in fields["files"].items()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from brainprep.core.region_names import table_beside
 from brainprep.templates.atlases import SURFACE_ATLASES, VOLUME_ATLASES
 from featurestore.errors import UsageError, suggest
 from featurestore.tabular import bare
@@ -83,12 +84,10 @@ class AtlasSettings(BaseModel):
 
     @property
     def table(self) -> Path | None:
-        """`labels`, or else a table beside the image with its stem. A `.txt` there is often a licence."""
+        """`labels`, or else a table beside the image with its stem."""
         if self.labels or self.is_surface or self.built_in:
             return self.labels
-        image = self.atlas[0]
-        tables = (image.parent / f"{stem_of(image)}.{extension}" for extension in ("tsv", "csv", "xlsx"))
-        return next(filter(Path.is_file, tables), None)
+        return table_beside(self.atlas[0], stem_of(self.atlas[0]))
 
     @property
     def partner(self) -> Path | None:

@@ -11,8 +11,8 @@ from nibabel.gifti import GiftiImage
 from scipy.spatial import KDTree
 
 from brainprep.atlases.atlas import Atlas
-from brainprep.atlases.names import distinct, read_names
 from brainprep.atlases.settings import AtlasSettings, hemisphere_marks
+from brainprep.core.region_names import distinct, read_names
 from brainprep.templates.cache import template_array
 from brainprep.templates.resources import resources_of
 from featurestore.cortex import CHANNEL_UNITS, HEMISPHERES

@@ -14,10 +14,10 @@ from scipy.ndimage import binary_dilation, binary_fill_holes
 
 from brainprep.atlases.atlas import Atlas
 from brainprep.atlases.images import READ_ERRORS, holds_labels, open_image
-from brainprep.atlases.names import distinct, read_names
 from brainprep.atlases.settings import AtlasSettings
 from brainprep.atlases.spaces import from_template, space_named, space_of
 from brainprep.core.layout import SPACE
+from brainprep.core.region_names import distinct, read_names
 from brainprep.templates.cache import template_array
 from featurestore.derived import WEIGHTS
 from featurestore.errors import UsageError

@@ -21,13 +21,13 @@ from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
 
 from brainprep.cohort import geometry
+from brainprep.cohort.absent_files import POINTERS, require_content
 from brainprep.cohort.names import IMAGE_EXTENSION
 from featurestore.errors import ScanError
 
 GZIP_MAGIC = b"\x1f\x8b"
 COPY_AGAIN = "Copy or download it again."
 _LARGEST_OFFSET = 2**32  # bytes. Beyond a file system's largest file, seeking fails as if the disk had
-_POINTERS = {b"/annex/objects/": "datalad get", b"version https://git-lfs": "git lfs pull"}
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,6 @@ class FileHeader(ScanHeader):
 
 def truncated() -> ScanError:
     return ScanError("The file is truncated: it ends before its last voxel.", COPY_AGAIN)
-
-
-def require_content(path: Path) -> None:
-    """Refuse a path behind which there is no file, and say why."""
-    if path.is_file():
-        return
-    if not path.is_symlink():
-        raise ScanError(
-            "It is not a file." if path.exists() else "The file does not exist.", "Check its path."
-        )
-    if "annex/objects" in str(path.readlink()):
-        raise ScanError("It is a DataLad link whose content is absent.", "Fetch it with `datalad get`.")
-    raise ScanError("It is a broken link.", "Repair the link.")
-
-
-def is_placeholder(path: Path) -> bool:
-    """Whether a file is empty, or is the pointer that git-annex or Git LFS leaves for absent content."""
-    with path.open("rb") as file:
-        start = file.read(max(map(len, _POINTERS)))
-    return not start or start.startswith(tuple(_POINTERS))
 
 
 @contextmanager
@@ -115,7 +95,7 @@ def parse_header(file: BufferedIOBase, *, whole_head: bool = True) -> FileHeader
     block = file.read(Nifti2Header.sizeof_hdr)
     if not block:
         raise ScanError("The file is empty.", COPY_AGAIN)
-    for start, command in _POINTERS.items():
+    for start, command in POINTERS.items():
         if block.startswith(start):
             raise ScanError("The file is a pointer whose content is absent.", f"Fetch it with `{command}`.")
     try:

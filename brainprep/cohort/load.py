@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from brainprep.cohort.absent_files import require_content
 from brainprep.cohort.companions import read_json
 from brainprep.cohort.find import TABLE_SUFFIXES, chosen_scans, find_scans, is_table
-from brainprep.cohort.header import require_content
 from brainprep.cohort.key import Key
 from brainprep.cohort.labels import Labels
 from brainprep.cohort.listing import listed_rows

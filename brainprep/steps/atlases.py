@@ -8,7 +8,6 @@ from pathlib import Path
 from brainprep.atlases.atlas import DESCRIPTION, VERSION, Atlas
 from brainprep.atlases.settings import AtlasSettings
 from brainprep.core.layout import Layout
-from brainprep.steps.atlas_values import measure_from_folders
 from brainprep.steps.plan import Setup, key_of
 from featurestore import Writer
 from featurestore.errors import UsageError
@@ -54,6 +53,8 @@ def prepare_configured(setup: Setup) -> None:
 
 def update_atlases(writer: Writer, layout: Layout) -> None:
     """After the streams' features."""
+    from brainprep.steps.atlas_values import measure_from_folders
+
     for description in sorted(_prepared(layout).glob(f"*/{DESCRIPTION}")):
         atlas = Atlas.load(description.parent)
         if atlas.recipe["source"] in writer.features:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from brainprep.cohort.header import read_header
 from brainprep.core.contract import too_coarse
 from brainprep.core.records import Record
 from brainprep.steps.plan import Plan
@@ -70,6 +69,8 @@ def _has_failed(plan: Plan, stream: str, scan_id: str) -> bool:
 
 def _best_of(plan: Plan, stream: str, scan_ids: list[str]) -> str | None:
     """A scan that will reach the tool."""
+    from brainprep.cohort.header import read_header
+
     failed_before = None
     for scan_id in scan_ids:
         try:

@@ -12,7 +12,6 @@ from brainprep.steps.plan import SCANS, Plan
 from brainprep.workflow.cohort_steps import REPORT, STORE, write_stamp
 from brainprep.workflow.holding import held_back
 from brainprep.workflow.preflight import LOCAL
-from brainprep.workflow.progress import show_progress
 from brainprep.workflow.run import Run
 from brainprep.workflow.scheduling import LAST_ATTEMPT, make_batches
 from brainprep.workflow.snakemake_call import SnakemakeCall
@@ -45,6 +44,7 @@ def execute(run: Run, call: SnakemakeCall) -> bool:
     with (
         run.serving_jobs(call.executor) if call.runs_jobs else nullcontext()
     ):  # it loads while Snakemake does
+        from brainprep.workflow.progress import show_progress
         from brainprep.workflow.snakefile import already_planned
 
         shows_progress = plan.cohort_jobs and call.runs_jobs and call.executor == LOCAL
@@ -64,6 +64,7 @@ def execute_here(run: Run) -> None:
     from brainprep.steps.gather import gather
     from brainprep.steps.report import report
     from brainprep.workflow.batches import Batch
+    from brainprep.workflow.progress import show_progress
 
     plan = run.plan
     plan.batches = make_batches(plan, 1, 1)

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
+from brainprep.cohort.absent_files import is_placeholder
 from brainprep.cohort.companions import read_json
-from brainprep.cohort.header import is_placeholder
 from brainprep.cohort.load import Cohort
 from brainprep.containers.binds import real_folder
 from brainprep.core.records import InputChecksum, Record

@@ -18,7 +18,7 @@ def modules_of_run(plan: Plan) -> tuple[list[str], list[str]]:
         if plan.scan_jobs[stream]:
             first += plan.stage(stream).modules
     if STORE in plan.cohort_jobs:
-        later += ["brainprep.steps.gather", "brainprep.workflow.holding"]
+        later += ["brainprep.steps.gather", "brainprep.steps.atlas_values", "brainprep.workflow.holding"]
     if REPORT in plan.cohort_jobs:
         later.append("brainprep.steps.report")
     if experiments := [one for one in plan.config.experiments if model_step(one.name) in plan.cohort_jobs]:

@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from math import ceil
 from pathlib import Path
 
-from brainprep.cohort.header import read_header
 from brainprep.core.contract import Cost
 from brainprep.core.layout import PRIVATE
 from brainprep.engines.registry import stage_of
@@ -106,6 +105,8 @@ class JobResources:
 
 @cache
 def _shape(path: Path) -> tuple[int, ...]:
+    from brainprep.cohort.header import read_header
+
     try:
         return tuple(read_header(path).shape)
     except ScanError:

@@ -4,12 +4,13 @@ Snakemake ignores a module's `onstart`, and a user's would replace ours. The run
 ends around the workflow's `execute`.
 """
 
+import atexit
 import os
 import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from shutil import rmtree
@@ -17,6 +18,7 @@ from typing import Any
 
 from brainprep.config import Config, parse_config
 from brainprep.containers.image import find_runtime
+from brainprep.core.layout import Layout
 from brainprep.steps.plan import Deployment, Plan
 from brainprep.workflow.cohort_steps import STORE, cohort_steps
 from brainprep.workflow.guards import guard_output
@@ -58,6 +60,9 @@ def attach(workflow: Any, config: Mapping[str, Any]) -> RunRules:
     if run.is_dry and not plan.layout.root.exists():
         rules.workdir = Path(tempfile.mkdtemp())
         weakref.finalize(rules, rmtree, rules.workdir, ignore_errors=True)
+    elif not plan.layout.root.exists():
+        new = [folder for folder in (plan.layout.root, *plan.layout.root.parents) if not folder.exists()]
+        atexit.register(_remove_if_unused, plan.layout, new)
     use_for_slurm()
     guard_output(rules)
     _run_around_execution(workflow, run)
@@ -90,6 +95,15 @@ def _plan_run(workflow: Any, config: Mapping[str, Any]) -> Run:
     run = Run(settings, deployment, is_dry=workflow.output_settings.dryrun)
     run.announce()
     return run
+
+
+def _remove_if_unused(layout: Layout, new_folders: list[Path]) -> None:
+    """Snakemake makes OUTPUT even for a query such as --summary, which a Snakefile cannot tell from a run."""
+    with suppress(OSError):
+        if [path.name for path in layout.root.iterdir()] in ([], [".snakemake"]):
+            rmtree(layout.root / ".snakemake", ignore_errors=True)
+            for folder in new_folders:
+                folder.rmdir()
 
 
 def _our_settings(config: Mapping[str, Any]) -> Mapping[str, Any]:

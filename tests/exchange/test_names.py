@@ -2,8 +2,8 @@
 
 import pytest
 
-from brainprep.atlases.names import read_names
 from brainprep.atlases.settings import AtlasSettings
+from brainprep.core.region_names import read_names
 from featurestore.errors import UsageError
 
 FSL_XML = (

@@ -81,3 +81,10 @@ def test_a_server_that_started_early_for_nothing_is_ended():
     with starting_early([]):
         (server,) = set(psutil.Process().children()) - before
     assert not server.is_running()
+
+
+def test_planning_a_run_loads_only_light_libraries():
+    """A run with nothing to do has 1 s."""
+    script = "import sys, brainprep.cli.main, brainprep.workflow.launch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "pandas" in loaded and not {"nibabel", "scipy", "snakemake", "torch"}.intersection(loaded)

@@ -149,3 +149,8 @@ def test_a_dry_run_needs_no_image_and_makes_no_output(study):
 def test_unknown_settings_and_another_directory_are_refused(study):
     assert "section `brainprep:`" in snakemake(study, status=2, word="scans")
     assert "--directory" in snakemake(study, "--directory", "elsewhere", status=2)
+
+
+def test_a_summary_leaves_no_output_behind(study):
+    assert "store/manifest.json" in snakemake(study, "--summary")
+    assert not study.output.exists()

@@ -16,9 +16,7 @@ from brainprep.engines.reference.results import cat12
 from featurestore.errors import BrainprepError, ScanError
 from featurestore.files import atomic
 from featurestore.grids import VBM_GRID
-from featurestore.image_files import save_nifti
 from featurestore.manifest import Recipe
-from featurestore.resources import nifti
 
 NO_XHEMI = "It has no xhemi: "
 _SMALL_ETIV = (
@@ -90,6 +88,9 @@ def read_with_xhemi(job: Job) -> Result:
 
 def save_array(values: np.ndarray, path: Path) -> None:
     """A scan's `xhemi` or `vbm`, by the file's ending."""
+    from featurestore.image_files import save_nifti
+    from featurestore.resources import nifti
+
     if path.suffix == ".npy":
         with atomic(path) as partial:
             np.save(partial, values)

@@ -15,10 +15,9 @@ from brainprep.engines.imported.tools import CAT12, FREESURFER, FREESURFER_LONG,
 from brainprep.engines.reference import probes
 from brainprep.engines.reference import stages as reference
 from brainprep.engines.reference.recipes import CITATIONS
-from brainprep.engines.reference.resources import reference_resources
 from brainprep.engines.reference.results import fastsurfer, freesurfer
+from brainprep.engines.reference.stages import resources as reference_resources
 from brainprep.templates.cache import template_folder
-from brainprep.templates.resources import GM_MASK_THRESHOLD
 from featurestore.manifest import Recipe
 from featurestore.schema import DKT_ROI, FEATURES, LONG, VBM_ROI_272, Feature, features_of
 
@@ -52,6 +51,7 @@ def _xhemi_methods(recipe: Recipe) -> str:
 def _resources(feature: Feature, recipe: Recipe, shared: Path) -> dict[str, Any]:
     """Atlases only serve to paint results on a brain, so they are not worth a download."""
     from brainprep.engines.imported.images import grey_matter_template
+    from brainprep.templates.resources import GM_MASK_THRESHOLD
 
     if feature.kind == "volume":
         template = grey_matter_template()

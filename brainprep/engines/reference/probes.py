@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 
 from brainprep.containers import Bind, Image
@@ -68,6 +67,8 @@ def is_at_least(version: str, oldest: tuple[int, int]) -> bool:
 
 def prepare_fsl(image: Image, shared: Path) -> None:
     """Check the programs, and copy out the template, which is FSL's to distribute and not ours."""
+    import nibabel as nib
+
     _require_programs(image, _FSL_PROGRAMS)
     copy = _shell(f'cp "$FSLDIR/data/standard/{FSL_TEMPLATE}" "$1"', INSIDE)
     _ask(image, copy, "lacks FSL's MNI152 template", [Bind(shared, INSIDE, writable=True)])
@@ -78,6 +79,8 @@ def prepare_fsl(image: Image, shared: Path) -> None:
 
 def prepare_freesurfer(image: Image, licence: Path, shared: Path) -> None:
     """Check the programs and the licence, and copy out the files of fsaverage_sym."""
+    import nibabel as nib
+
     _require_programs(image, _FREESURFER_PROGRAMS)
     with tempfile.TemporaryDirectory(prefix="brainprep-") as folder:  # reading any image checks the licence
         nib.Nifti1Image(np.ones((4, 4, 4), np.uint8), np.eye(4)).to_filename(Path(folder) / "in.nii")

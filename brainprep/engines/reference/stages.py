@@ -12,14 +12,19 @@ from brainprep.core.layout import derivatives
 from brainprep.core.records import Result
 from brainprep.engines.reference import probes, recipes
 from brainprep.engines.reference.batch import SETTINGS
-from brainprep.engines.reference.resources import reference_resources
 from brainprep.engines.reference.results import cat12, freesurfer
 from featurestore.errors import ScanError, SetupError
 from featurestore.manifest import Recipe
-from featurestore.schema import FEATURES, LONG, VBM_ROI_272, features_of, longitudinal
+from featurestore.schema import FEATURES, LONG, VBM_ROI_272, Feature, features_of, longitudinal
 
 HOUR = 3600  # seconds
 _EDITS = {"quasiraw": (BRAIN_MASK,), "vbm": (), "surface": ()}
+
+
+def resources(feature: Feature, recipe: Recipe, shared: Path) -> dict[str, Any]:
+    from brainprep.engines.reference.resources import reference_resources
+
+    return reference_resources(feature, recipe, shared)
 
 
 def _run(stream: str, job: Job) -> Result:
@@ -60,7 +65,7 @@ def _stage(stream: str, **fields: Any) -> Stage:
         inputs=partial(edits_for, stream),
         edits=_EDITS[stream],
         citations=recipes.CITATIONS[stream],
-        resources=reference_resources,
+        resources=resources,
         libraries=("nipype", "nibabel"),
         **fields,
     )

@@ -1,6 +1,5 @@
 """Which region each of a model's inputs belongs to."""
 
-import csv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import pandas as pd
 from nibabel.filebasedimages import ImageFileError
 from scipy import ndimage
 
+from brainprep.core.region_names import read_names, table_beside
 from brainprep.learn.inputs.data import Data
 from brainprep.templates.cache import template_array, template_path
 from featurestore.errors import UsageError
@@ -80,23 +80,9 @@ def _atlas(atlas: str) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
 
 
 def _names(image: Path) -> dict[int, str]:
-    """From a table beside the image, in the style of BIDS (index, name) or of CAT12 (ROIid, ROIname)."""
-    stem = image.name.removesuffix(".gz").removesuffix(".nii")
-    for path in filter(Path.exists, (image.with_name(f"{stem}.{suffix}") for suffix in ("tsv", "csv"))):
-        try:
-            table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig").dropna(how="all")
-            table = table.rename(columns=lambda name: name.strip().lower().removeprefix("roi"))
-            return dict(
-                zip(
-                    table["index" if "index" in table else "id"].astype(int),
-                    table["name"].astype(str).str.strip(),
-                    strict=True,
-                )
-            )
-        except (KeyError, ValueError, csv.Error) as error:
-            hint = "Save it as UTF-8, with the header `index` and `name` on its first line."
-            raise UsageError(f"{path} cannot be read as region names ({error!r}).", hint) from error
-    return {}
+    """From a table beside the image, if there is one."""
+    table = table_beside(image, image.name.removesuffix(".gz").removesuffix(".nii"))
+    return read_names(table) if table else {}
 
 
 def _on_grid(labels: np.ndarray, affine: np.ndarray, grid: Grid) -> np.ndarray:

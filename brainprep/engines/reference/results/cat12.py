@@ -7,7 +7,6 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-import nibabel as nib
 import numpy as np
 
 from brainprep.engines.reference.results.cat12_warnings import read_warnings
@@ -34,7 +33,6 @@ _MADE_OF = {
     ("cerebellum_white_matter",): ("Vwm",),
     ("thalamus", "pallidum", "ventral_diencephalon", "brainstem"): ("Vgm", "Vwm"),
 }
-_NOT_AN_IMAGE = (nib.wrapstruct.WrapStructError, nib.spatialimages.HeaderDataError)
 
 
 class Files(NamedTuple):
@@ -188,12 +186,15 @@ def _read_atlas(path: Path) -> _Atlas | None:
 
 def read_gm_map(path: Path) -> GreyMatter:
     """An mwp1 map of 1.5 mm voxels, in whichever box CAT12 was asked to write it."""
+    import nibabel as nib
+
+    not_an_image = (nib.wrapstruct.WrapStructError, nib.spatialimages.HeaderDataError)
     try:
         image = nib.Nifti1Image.from_filename(path)
         las = nib.orientations.axcodes2ornt("LAS")
         image = image.as_reoriented(nib.orientations.ornt_transform(nib.io_orientation(image.affine), las))
         data = image.get_fdata(dtype=np.float32).reshape(image.shape[:3])
-    except (OSError, EOFError, ValueError, zlib.error, *_NOT_AN_IMAGE) as error:
+    except (OSError, EOFError, ValueError, zlib.error, *not_an_image) as error:
         raise ScanError(f"{path.name} cannot be read: {' '.join(str(error).split())}") from None
     if not np.isfinite(data).all() or not data.any():
         raise ScanError(f"{path.name} is empty, or holds values that are not numbers.")

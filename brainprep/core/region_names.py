@@ -27,6 +27,13 @@ _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f]")  # a terminal's colours, and
 _FORM = "Give it a header with the columns `index` and `name`."
 
 
+def table_beside(image: Path, stem: str) -> Path | None:
+    """The table that has the image's `stem`. A `.txt` there is often a licence."""
+    return next(
+        filter(Path.is_file, (image.parent / f"{stem}.{end}" for end in ("tsv", "csv", "xlsx"))), None
+    )
+
+
 def read_names(path: Path) -> dict[int, str]:
     """By number, from a table with a header, a lookup table of lines such as `1 Name`, or FSL's XML."""
     rows = _xml_rows(path) if path.suffix.lower() == ".xml" else _lookup_rows(path) or _table_rows(path)
