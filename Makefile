@@ -6,14 +6,15 @@ unexport PYTHONDONTWRITEBYTECODE
 # Idle threads must not spin while other workers need the cores. tests/conftest.py groups and orders the tests.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest
 PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+WORK := $(or $(BRAINPREP_BENCHMARKS),build/benchmarks)
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
 	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \
-	surface_change surface_steps surface_resolution one_scan workflow_scale cohort store importing exports atlases learn learn_speed \
-	learn_width pretrain_speed pretrain_methods pretrain_sites viewer \
-	"learn --ixi build/benchmarks/ixi" "quality speed build/benchmarks/quality-speed" \
-	"quality damage build/benchmarks/quality-damage" "quality wrong build/benchmarks/quality-wrong" \
-	"quality age build/benchmarks/ixi" "analysis errors build/benchmarks/ixi" \
-	"analysis speed build/benchmarks/ixi" "analysis memory build/benchmarks/ixi" \
+	surface_change surface_steps surface_resolution one_scan workflow_scale cohort store importing exports atlases width \
+	learn learn_speed learn_width pretrain_speed pretrain_methods pretrain_sites viewer \
+	"learn --ixi $(WORK)/ixi" "quality speed $(WORK)/quality-speed" \
+	"quality damage $(WORK)/quality-damage --quick" "quality wrong $(WORK)/quality-wrong" \
+	"quality age $(WORK)/ixi" "analysis errors $(WORK)/ixi" \
+	"analysis speed $(WORK)/ixi" "analysis memory $(WORK)/ixi" \
 	"analysis norms .venv-norms/bin/python"
 
 .PHONY: demo test test-full test-cluster lint docs benchmarks lock
@@ -48,7 +49,12 @@ docs: .venv/.dev
 	$(BIN)/mkdocs build
 
 benchmarks: .venv/.benchmarks .venv-peer/.ready .venv-norms/.ready
-	status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	$(BIN)/brainprep templates
+	status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; start=$$(date +%s); \
+		$(BIN)/python -m benchmarks.$$name || status=1; \
+		echo "== $$name took $$(($$(date +%s) - start)) s"; \
+	done; exit $$status
 
 # Pins what is installed here. It is a constraints file, so each platform takes only what it needs.
 lock: .venv/.dev .venv/.benchmarks

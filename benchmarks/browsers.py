@@ -23,6 +23,15 @@ def missing_programs(name: str) -> list[str]:
     return [names[0] for names in PROGRAMS[name] if not any(map(shutil.which, names))]
 
 
+def installed_browsers() -> Iterator[str]:
+    """For a benchmark, which says what it leaves out."""
+    for name in PROGRAMS:
+        if missing := missing_programs(name):
+            print(f"Not measured in {name}, which needs {', '.join(missing)}.", flush=True)
+        else:
+            yield name
+
+
 @contextmanager
 def browser(name: str, downloads: Path) -> Iterator[WebDriver]:
     """A browser with a new profile. It draws in software, and is never downloaded."""

@@ -16,7 +16,7 @@ import pandas as pd
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
-from benchmarks.browsers import PROGRAMS, browser
+from benchmarks.browsers import browser, installed_browsers
 from benchmarks.harness import Scorecard, cost_of, real_data
 from benchmarks.quality_cohort import simulated_store
 from benchmarks.quality_scans import Case, is_done, run
@@ -133,7 +133,7 @@ def pages(model: Path, measuring_seconds: float, card: Scorecard) -> None:
     parts = [*reports.glob(f"scans/{next(iter(folders))}.*"), reports / "assets/report.css"]
     card.target("  kB", sum(part.stat().st_size for part in parts) / 1000, "<", 500)
 
-    for name in PROGRAMS:
+    for name in installed_browsers():
         cohort_page(name, reports / "index.html", store.scans.index[-1], card)
 
 

@@ -14,7 +14,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.remote.webdriver import WebDriver
 
-from benchmarks.browsers import PROGRAMS, browser, served
+from benchmarks.browsers import browser, installed_browsers, served
 from benchmarks.harness import Scorecard
 from benchmarks.runs import two_heads
 
@@ -32,7 +32,7 @@ const done = arguments[0];
 
 
 def viewer(output: Path, scan_id: str, card: Scorecard) -> None:
-    for name in PROGRAMS:
+    for name in installed_browsers():
         with (
             TemporaryDirectory() as downloads,
             browser(name, Path(downloads)) as driver,
