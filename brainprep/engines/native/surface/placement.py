@@ -17,7 +17,7 @@ WHITE_RANGE_MM = (-1.2, 0.8)  # from the solid's surface, which errs on the larg
 THINNEST_BLADE_MM = 0.5  # of white matter
 THINNEST_MM, THICKEST_MM = 0.5, 5.0  # of cortex; the upper limit is FreeSurfer's
 SULCAL_GAP_MM = 0.15  # that opposite banks leave between them
-LEAST_DROP = 0.18  # on the tissue scale: a smaller fall in brightness is still cortex
+LEAST_DROP = 0.17  # on the tissue scale: a smaller fall in brightness is still cortex
 # WM's intensity beside a vertex counts by half, and this usual one by half: a level that follows the local
 # one fully also follows a change in the shape of a gyrus, and so hides it.
 USUAL_WM = 2.8
@@ -84,5 +84,5 @@ def place_pial(mesh: Mesh, white: np.ndarray, scale: Volume, cortex: np.ndarray)
         step = np.clip(2 * (image.read(vertices, normals, 0)[0] - level), -0.15, 0.25)
         step = np.clip(step, (THINNEST_MM - depth).clip(max=0.1), thickest - depth)
         step = np.minimum(mesh.smooth(step, 1, 0.5), room)
-        vertices = vertices + scaled(_moved(mesh, vertices, normals, step, 0.4, 0.7), cortex)
+        vertices = vertices + scaled(_moved(mesh, vertices, normals, step, 0.55, 0.85), cortex)
     return untangle(mesh, vertices, white)
