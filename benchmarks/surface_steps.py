@@ -28,7 +28,8 @@ def main() -> None:
     def hemispheres() -> None:
         for side in ("lh", "rh"):
             filled = fill_hemisphere(found.vbm.scale, found.vbm.atlas, left=side == "lh")
-            stream.reconstruct(filled, stream.guide(found.vbm.warp, found.to_template, side), side)
+            central = stream.guide(found.vbm.warp, found.to_template, side)
+            stream.reconstruct(filled, found.vbm.atlas, central, side)
 
     hemispheres()  # compiles or loads the kernels
     profile = cProfile.Profile(time.process_time)

@@ -16,6 +16,7 @@ from brainprep.engines.native.surface.compiled import kernel_folder
 from brainprep.engines.native.surface.filling import fill_hemisphere
 from brainprep.engines.native.surface.folding import register_folds, registered
 from brainprep.engines.native.surface.inflation import inflate
+from brainprep.engines.native.surface.medial_wall import medial_wall
 from brainprep.engines.native.surface.mesh import Mesh, unit
 from brainprep.engines.native.surface.profiles import Profiles
 from brainprep.engines.native.surface.sphere import flipped_faces, to_sphere, unflip
@@ -147,7 +148,7 @@ def test_clearance_is_the_distance_to_the_nearest_vertex_in_the_way():
     expected = np.where(in_the_way, ahead, np.inf).min(1)
     near = expected**2 + ASIDE_MM**2 < REACH_MM**2
     assert near.sum() > 100
-    assert clearance(vertices, normals, np.ones(400, bool))[near] == pytest.approx(expected[near], abs=1e-3)
+    assert clearance(vertices, normals)[near] == pytest.approx(expected[near], abs=1e-3)
 
 
 def test_profiles_read_as_volumes_are_sampled():
@@ -172,6 +173,17 @@ def test_white_matter_is_kept_beside_the_hippocampus_and_not_added_on_its_medial
     below = (z == -5) & (np.abs(y) < 15)
     assert solid[below & (lateral >= 0) & (lateral <= 8)].all()
     assert not solid[below & (lateral < -3)].any()
+
+
+def test_the_medial_wall_is_the_one_patch_that_faces_the_other_sides_white_matter(ball):
+    mesh, sphere = ball
+    ids = {region.name: region.atlas_id for region in REGIONS}
+    atlas = np.full((60, 60, 60), ids["lCbrWM"], np.uint8)
+    atlas[45:], atlas[8:11, 28:32, 28:32] = ids["rCbrWM"], ids["lLatVen"]
+    white, atlas = 20 * sphere + 29.5, Volume(torch.as_tensor(atlas), np.eye(4))
+    wall = medial_wall(mesh, white, atlas, left=True)
+    assert wall[white[:, 0] > 45].all() and not wall[white[:, 0] < 42].any()
+    assert not medial_wall(mesh, white, atlas.like(atlas.data * 0), left=True).any()
 
 
 def test_a_long_shape_gets_an_even_sphere_and_the_same_one_each_time():
@@ -207,7 +219,8 @@ def test_phantom_thickness(millimetres):
 def test_folds_undo_a_rotation_of_the_sphere(templates):
     sphere, folds = template_array("folds_sphere"), template_array("lh.folds")
     turned = Rotation.from_euler("xy", (6, 5), degrees=True).apply(sphere)
-    shifts = register_folds(turned, folds.T, sphere, folds.T)
+    no_wall = np.column_stack([*folds, np.zeros_like(folds[0])])
+    shifts = register_folds(turned, no_wall, sphere, no_wall)
     error = np.linalg.norm(registered(turned, shifts) - sphere, axis=1)
     assert error.mean() < 0.15 * np.linalg.norm(turned - sphere, axis=1).mean()
 

@@ -10,8 +10,8 @@ BEHIND_MM, ASIDE_MM = 0.6, 0.9  # of the cylinder round a normal in which a vert
 _LANES, _STEPS_PER_MM = 32, 4096  # vertices that the compiled loop takes at once, and its resolution
 
 
-def clearance(vertices: np.ndarray, normals: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """How far each `wanted` vertex is, along its normal, from surface that faces it; at most `REACH_MM`."""
+def clearance(vertices: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """How far each vertex is, along its normal, from surface that faces it; at most `REACH_MM`."""
     x, y, z = (((axis - axis.min()) / REACH_MM).astype(np.int32) + 1 for axis in vertices.T.copy())
     dy = int(z.max()) + 2
     dx = (int(y.max()) + 2) * dy
@@ -20,7 +20,7 @@ def clearance(vertices: np.ndarray, normals: np.ndarray, wanted: np.ndarray) -> 
     order, table = np.empty(len(cells), np.uint32), np.zeros((6, len(cells) + _LANES), np.float32)
     _sort(cells.view(np.uint32), vertices, normals, starts, order, table)
     room = np.full(len(vertices), REACH_MM, np.float32)
-    _measure(table, starts, order, cells, wanted, dx, dy, np.zeros_like(table), room)
+    _measure(table, starts, order, cells, dx, dy, np.zeros_like(table), room)
     return room
 
 
@@ -52,7 +52,6 @@ def _measure(
     starts: np.ndarray,
     order: np.ndarray,
     cells: np.ndarray,
-    wanted: np.ndarray,
     dx: int,
     dy: int,
     near: np.ndarray,
@@ -62,8 +61,6 @@ def _measure(
     listed, count = -1, np.uint64(0)
     for p in range(len(order)):
         v = order[p]
-        if not wanted[v]:
-            continue
         if cells[v] != listed:
             listed, count = cells[v], np.uint64(0)
             for column in range(9):

@@ -16,6 +16,7 @@ from brainprep.engines.native.volume import Volume, box_grid, sample
 
 RADIUS_MM = 100.0  # of FreeSurfer's sphere, on which all lengths here are measured
 DAMPING = 0.003  # in (standard deviations per mm) squared: featureless patches do not move
+WALL_WEIGHT = 0.6  # beside that of sulcal depth
 FINEST_MM = 2.3  # of a grid
 
 
@@ -66,7 +67,7 @@ class _Pooling:
         field = self.field(values)
         read = self.read(field)
         mean, spread = (torch.as_tensor(value).view(-1, 1, 1, 1) for value in (read.mean(0), read.std(0)))
-        return field.like((field.data - mean) / spread)
+        return field.like((field.data - mean) / (spread + 1e-6))
 
 
 def register_folds(
@@ -78,13 +79,13 @@ def register_folds(
 ) -> Volume:
     """The shifts that take points of a unit sphere to the target's, for `registered`.
 
-    Folds are `(n, 2)`: sulcal depth and curvature. Points that are `ignored` do not pull.
+    Folds are `(n, 3)`: sulcal depth, curvature and medial wall. Points that are `ignored` do not pull.
     """
     start, target = (RADIUS_MM * points.astype(np.float32) for points in (sphere, target_sphere))
     trust = np.ones((len(start), 1), bool) if ignored is None else ~ignored[:, None]
     shift = np.zeros_like(start)
     for level in LEVELS:
-        weights = np.array([1, level.curvature_weight], np.float32)
+        weights = np.array([1, level.curvature_weight, WALL_WEIGHT], np.float32)
         own = _Pooling(start, level.blur_mm)
         moving = own.read(own.standardised(folds)).T * weights[:, None]
         fixed = _Pooling(target, level.blur_mm).standardised(target_folds)
@@ -93,7 +94,7 @@ def register_folds(
         steps, fields = _Pooling(start, level.step_sigma_mm), _Pooling(start, level.field_sigma_mm)
         for _ in range(level.iterations):
             outward = unit(start + shift)
-            read = _read(table, outward).reshape(4, 2, -1) * weights[:, None]
+            read = _read(table, outward).reshape(4, len(weights), -1) * weights[:, None]
             slope = read[1:] - outward.T[:, None] * (read[1:] * outward.T[:, None]).sum(0)
             terms = np.vstack([(slope * (moving - read[0])).sum(1), np.square(slope).sum((0, 1))])
             pooled = steps.read(steps.field(terms.T * trust))

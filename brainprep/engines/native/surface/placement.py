@@ -50,7 +50,7 @@ def place_white(mesh: Mesh, vertices: np.ndarray, scale: Volume, margin: Volume)
         normals = mesh.normals(vertices)
         step = np.clip(0.8 * solid.read(vertices, normals, 0)[0], -0.2, 0.2)
         vertices = vertices + _moved(mesh, vertices, normals, step, 0.5, 0.7)
-    start, everywhere = vertices, np.ones(mesh.size, bool)
+    start = vertices
     for iteration in range(20):
         normals = mesh.normals(vertices)
         if iteration % 4 == 0:
@@ -58,7 +58,7 @@ def place_white(mesh: Mesh, vertices: np.ndarray, scale: Volume, margin: Volume)
             outer = image.read(vertices, normals, 1.0)[0].clip(min=2)
             level = mesh.smooth(((inner + USUAL_WM) / 2 + outer) / 2, 6, 0.8)
             contrast = np.clip((inner - outer) / 0.3, 0, 1)  # with no edge, as on the medial wall, stay put
-            retreat = np.maximum(clearance(vertices, -normals, everywhere) - THINNEST_BLADE_MM, 0) / 8
+            retreat = np.maximum(clearance(vertices, -normals) - THINNEST_BLADE_MM, 0) / 8
         step = np.clip(1.2 * (image.read(vertices, normals, 0)[0] - level), -0.2, 0.2) * contrast
         moved = dot(vertices - start, normals)
         step = np.clip(np.maximum(step, -retreat), WHITE_RANGE_MM[0] - moved, WHITE_RANGE_MM[1] - moved)
@@ -74,9 +74,7 @@ def place_pial(mesh: Mesh, white: np.ndarray, scale: Volume, cortex: np.ndarray)
     for iteration in range(30):
         normals = unit(mesh.smooth(mesh.normals(vertices), 2, 0.7))
         if iteration % 2 == 0:
-            room = (
-                clearance(vertices, normals, cortex) - SULCAL_GAP_MM
-            ) / 5  # both banks take two steps on it
+            room = (clearance(vertices, normals) - SULCAL_GAP_MM) / 5  # both banks take two steps on it
             outer = image.read(vertices, normals, 0.6, 1.2).min(0).clip(1, 2)
             inner = image.read(vertices, normals, -1.0)[0].clip(1.6, 2)
             level = mesh.smooth(np.minimum((inner + outer) / 2, inner - LEAST_DROP), 2, 0.7)

@@ -17,6 +17,7 @@ from brainprep.engines.native.surface.coarsening import CoarseMesh
 from brainprep.engines.native.surface.filling import Filled, fill_hemisphere
 from brainprep.engines.native.surface.folding import register_folds, registered
 from brainprep.engines.native.surface.inflation import inflate
+from brainprep.engines.native.surface.medial_wall import medial_wall
 from brainprep.engines.native.surface.mesh import Mesh, unit
 from brainprep.engines.native.surface.placement import place_pial, place_white
 from brainprep.engines.native.surface.pruning import without_threads
@@ -66,7 +67,7 @@ def run_surfaces(
     def hemisphere(side: str) -> Hemisphere:
         with same_device(scale.data):
             filled = fill_hemisphere(scale, atlas, left=side == "lh", correction=correction)
-            return reconstruct(filled, guide(warp, to_template, side), side, lesion)
+            return reconstruct(filled, atlas, guide(warp, to_template, side), side, lesion)
 
     threads = torch.get_num_threads()
     try:
@@ -140,25 +141,39 @@ def region_tables(
     return tables
 
 
-def reconstruct(filled: Filled, central: np.ndarray, side: str, lesion: Volume | None = None) -> Hemisphere:
+def _labels_at(sphere: np.ndarray, side: str) -> dict[str, np.ndarray]:
+    nearest = KDTree(template_array(f"{side}.sphere"), balanced_tree=False).query(sphere)[1]
+    return {name: template_array(f"{side}.{name}")[nearest] for name in PARCELLATIONS}
+
+
+def _on_fsaverage(
+    coarse: CoarseMesh, sphere: np.ndarray, folds: tuple[np.ndarray, ...], side: str, ignored: np.ndarray
+) -> np.ndarray:
+    """`folds` are sulcal depth, curvature and the medial wall."""
+    target = template_array("folds_sphere")
+    shifts = register_folds(
+        unit(coarse.means(sphere)),
+        np.column_stack([coarse.means(values) for values in folds]),
+        target,
+        np.column_stack([*template_array(f"{side}.folds"), _labels_at(target, side)["desikan"] == 0]),
+        coarse.means(ignored) > 0.5,
+    )
+    return unflip(coarse.fine, registered(sphere, shifts))
+
+
+def reconstruct(
+    filled: Filled, atlas: Volume, central: np.ndarray, side: str, lesion: Volume | None = None
+) -> Hemisphere:
     mesh, white = white_surface(filled)
     coarse = CoarseMesh(mesh)
     inflated, sulc = inflate(coarse, white)
     mean, gauss = measures.curvatures(mesh, white)
     curv = mesh.smooth(mean, CURV_PASSES, 6 / 7)
 
-    atlas_sphere = template_array(f"{side}.sphere")
-    sphere = to_sphere(coarse, white, central, atlas_sphere)
-    shifts = register_folds(
-        unit(coarse.means(sphere)),
-        np.stack([coarse.means(sulc), coarse.means(curv)], 1),
-        template_array("folds_sphere"),
-        template_array(f"{side}.folds").T,
-        coarse.means(_in_lesion(lesion, white)) > 0.5,
-    )
-    sphere = unflip(mesh, registered(sphere, shifts))
-    on_atlas = KDTree(atlas_sphere, balanced_tree=False).query(sphere)[1]
-    labels = {name: template_array(f"{side}.{name}")[on_atlas] for name in PARCELLATIONS}
+    wall = medial_wall(mesh, white, atlas, left=side == "lh")
+    sphere = to_sphere(coarse, white, central, template_array(f"{side}.sphere"))
+    sphere = _on_fsaverage(coarse, sphere, (sulc, curv, wall), side, _in_lesion(lesion, white))
+    labels = {name: values * ~wall for name, values in _labels_at(sphere, side).items()}
 
     cortex = (labels["desikan"] > 0) | (labels["destrieux"] > 0)
     pial = place_pial(mesh, white, filled.scale, cortex)
