@@ -9,7 +9,8 @@ import pandas as pd
 
 from brainprep.simulate.head import Person, Scanner, simulate_head
 from featurestore.errors import UsageError
-from featurestore.files import atomic, write_text
+from featurestore.files import write_text
+from featurestore.image_files import save_nifti
 from featurestore.progress import Progress
 
 SITES = {  # only the first is fine enough for surfaces
@@ -35,8 +36,7 @@ def write_cohort(folder: Path, *, people: int, seed: int = 0, progress: Progress
             seed=int(rng.integers(2**31)),
         )
         head = simulate_head(person, replace(SITES[site], seed=int(rng.integers(2**31))))
-        with atomic(folder / name / "anat" / f"{name}_T1w.nii.gz") as partial:
-            head.image.to_filename(partial)
+        save_nifti(head.image, folder / name / "anat" / f"{name}_T1w.nii.gz")
         truth = {f"true_{key}": round(ml, 2) for key, ml in (head.volumes_ml | head.nuclei_ml).items()}
         rows.append(
             {"participant_id": name, "age": age, "sex": "female" if female else "male", "site": site} | truth
