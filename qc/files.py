@@ -15,8 +15,11 @@ SHEET, OUTLINES = "sheet", "outlines"
 
 def read_measures(folder: Path) -> dict[str, Any] | None:
     """A scan's `metrics`, the names of its `pictures` and the checksums of its `vectors`, if it has them."""
-    path = folder / MEASURES
-    return json.loads(path.read_bytes()) if path.exists() else None
+    try:
+        with open(f"{folder}/{MEASURES}", "rb") as file:  # noqa: PTH123 - a Path is slow on large cohorts
+            return dict(json.load(file))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def is_current(measures: Mapping[str, Any], *, show_faces: bool) -> bool:

@@ -15,7 +15,7 @@ from brainprep.workflow.preflight import LOCAL
 from brainprep.workflow.run import Run
 from brainprep.workflow.scheduling import LAST_ATTEMPT, make_batches
 from brainprep.workflow.snakemake_call import SnakemakeCall
-from brainprep.workflow.status import status_of
+from brainprep.workflow.status import Status, status_of
 from featurestore import Store
 
 SOME_FAILED = 3
@@ -30,9 +30,10 @@ def launch(settings: Mapping[str, Any], arguments: Sequence[str], *, cores: int 
         run.announce()
         run.intake.note_file_times()
         print("Nothing to do.", file=sys.stderr)
-    elif not execute(run, call):
+        return summarise(run.plan, status_of(run.plan, run.intake.review.outcomes))
+    if not execute(run, call):
         return 1
-    return summarise(run.plan) if call.runs_jobs else 0
+    return summarise(run.plan, status_of(run.plan)) if call.runs_jobs else 0
 
 
 def execute(run: Run, call: SnakemakeCall) -> bool:
@@ -91,8 +92,7 @@ def _last_errors(plan: Plan) -> Iterator[str]:
     )
 
 
-def summarise(plan: Plan) -> int:
-    status = status_of(plan)
+def summarise(plan: Plan, status: Status) -> int:
     print(*status.lines(most=10), sep="\n")
     if not status.unfinished:
         scans = Store(plan.layout.store, include="all").scans

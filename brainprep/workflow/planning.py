@@ -21,6 +21,7 @@ from brainprep.workflow.history import History
 from brainprep.workflow.identity import refuse_other_people
 from brainprep.workflow.orphaned_jobs import new_token
 from brainprep.workflow.recipe_changes import changes_of, confirm_changes
+from brainprep.workflow.status import Outcome, outcomes_of
 from featurestore.files import sha256
 from qc.files import read_measures
 
@@ -35,6 +36,7 @@ class Review:
     changed: list[Scan] = field(default_factory=list)  # they have results, from other bytes
     unchanged: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  # they have results, and no input just now
+    outcomes: dict[str, dict[str, Outcome]] = field(default_factory=dict)  # before the run
 
 
 def make_plan(
@@ -54,6 +56,7 @@ def make_plan(
             continue
         # Inside a container, a folder that is a symlink would be broken.
         scans[scan_id] = replace(scan, path=real_folder(scan.path)) if setup.deployment.containers else scan
+        review.outcomes[scan_id] = outcomes_of(records)
         source = _compare_input(scan, records, history, review)
         is_unreadable = scan_id in review.unreadable[-1:]
         records = review.restored.get(scan_id, records)

@@ -1,12 +1,14 @@
 """What is done, failed and waiting, read from the records. It may be asked during a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from brainprep.cohort.summary import counted
 from brainprep.core.layout import Layout
+from brainprep.core.records import Record
 from brainprep.steps.plan import MEASURE, Plan
 from brainprep.steps.records import read_records
 from brainprep.workflow.cohort_steps import STORE, has_stamp
@@ -16,6 +18,22 @@ from featurestore.errors import UsageError
 from qc.files import MEASURES
 
 _WORDS = {"ok": "done", "failed": "failed", "skipped": "skipped", "waiting": "waiting"}
+
+
+class Outcome(NamedTuple):
+    """What a status needs of a record."""
+
+    status: str
+    reason: str | None
+    not_joined: object
+
+
+def outcomes_of(records: Mapping[str, Record]) -> dict[str, Outcome]:
+    return {
+        stream: Outcome(record.status, record.reason, record.result.columns.get(NOT_JOINED))
+        for stream, record in records.items()
+        if not record.outdated
+    }
 
 
 @dataclass
@@ -72,12 +90,13 @@ def _status_of_import(output: Path) -> Status:
     return status
 
 
-def status_of(plan: Plan) -> Status:
+def status_of(plan: Plan, known: Mapping[str, dict[str, Outcome]] | None = None) -> Status:
+    """`known` has every scan's outcomes, if no record has changed since they were read."""
     unfinished = [step for step, key in plan.keys.items() if not has_stamp(plan.layout, step, key)]
     status = Status(unfinished=unfinished, imported=plan.config.is_import)
     status.edits = list(edit_status(plan))
     for scan_id, scan in plan.scans.items():
-        records = read_records(plan.layout, scan)
+        records = known[scan_id] if known else outcomes_of(read_records(plan.layout, scan))
         for stream in plan.config.streams:
             record = records.get(stream)
             without_record = "waiting" if plan.source(scan, stream) else "skipped"
@@ -86,8 +105,8 @@ def status_of(plan: Plan) -> Status:
                 status.failures.setdefault(scan_id, f"{stream}: {record.reason}")
             elif record and record.status == "skipped":
                 status.skips[str(record.reason)] += 1
-            elif record and NOT_JOINED in record.result.columns:
-                status.not_joined[scan_id] = str(record.result.columns[NOT_JOINED])
+            elif record and record.not_joined is not None:
+                status.not_joined[scan_id] = str(record.not_joined)
         is_due = STORE not in status.unfinished and not status.imported
         if is_due and not (plan.layout.measures(scan_id) / MEASURES).exists():
             status.failures.setdefault(
