@@ -47,9 +47,10 @@ def decide(
 def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.DataFrame:
     table = pd.DataFrame({"rule": PASSED, "value": np.nan, "threshold": np.nan, "reason": ""}, metrics.index)
     for rule in rules_of(config, metrics, [stream]):
-        values = metrics.loc[(rule.margin(metrics) <= 0) & (table["rule"] == PASSED), rule.metric]
-        if values.empty:
+        is_broken = rule.margin({rule.metric: metrics[rule.metric].to_numpy()}) <= 0
+        if not is_broken.any():
             continue
+        values = metrics.loc[is_broken & (table["rule"] == PASSED), rule.metric]
         table.loc[values.index, ["rule", "threshold"]] = rule.name, rule.threshold
         table.loc[values.index, "value"] = values
         table.loc[values.index, "reason"] = values.map(rule.explain).astype("str")
