@@ -2,7 +2,9 @@
 
 import gc
 import os
+import shutil
 import sys
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -65,8 +67,17 @@ def templates():
     return prepare_templates()
 
 
+@pytest.fixture(scope="session")
+def commands_built_once():
+    """Typer would build every command's parser at each call."""
+    import typer.main
+
+    with mock.patch.object(typer.main, "get_command", cache(typer.main.get_command)):
+        yield
+
+
 @pytest.fixture
-def brainprep(monkeypatch, capfd):
+def brainprep(commands_built_once, monkeypatch, capfd):
     """Runs the command line in this process, and returns its exit status and all that it printed."""
     from brainprep.cli.main import main
 
@@ -79,12 +90,17 @@ def brainprep(monkeypatch, capfd):
     return run
 
 
-@pytest.fixture
-def path(tmp_path):
-    """A store of six simulated scans, with a small volume and a table of two columns."""
+@pytest.fixture(scope="session")
+def first_store(tmp_path_factory):
     from tests.store.cohorts import write
 
-    return write(tmp_path / "out" / "store", range(1, 7))
+    return write(tmp_path_factory.mktemp("six") / "store", range(1, 7))
+
+
+@pytest.fixture
+def path(first_store, tmp_path):
+    """A store of six simulated scans, with a small volume and a table of two columns."""
+    return shutil.copytree(first_store, tmp_path / "out" / "store")
 
 
 @pytest.fixture

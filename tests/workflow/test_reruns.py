@@ -125,5 +125,7 @@ def test_chosen_participants_and_streams_leave_the_rest_alone(study, run):
     run("--participant-label", "a", "--streams", "quasiraw")
     assert study.calls() == ["quasiraw sub-a"]
     assert study.levels() == {"sub-b": 50}
+    run("--participant-label", "b")
+    assert study.calls() == []
     run()
     assert study.calls() == ["vbm sub-a"]
