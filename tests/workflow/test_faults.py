@@ -33,9 +33,9 @@ def press_ctrl_c(run):
 
 
 def kill_the_jobs(run):
-    for process in psutil.process_iter(["cmdline"]):
+    for process in psutil.process_iter():
         with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-            if os.getpgid(process.pid) == run.pid and "step" in process.info["cmdline"]:
+            if os.getpgid(process.pid) == run.pid and "step" in process.cmdline():
                 process.kill()
 
 
