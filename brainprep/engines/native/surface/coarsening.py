@@ -1,4 +1,4 @@
-"""A mesh with a tenth of the vertices, on which smoothing reaches as far in a hundredth of the time."""
+"""A mesh with a ninth of the vertices, on which smoothing reaches as far in a ninth of the passes."""
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components

@@ -28,4 +28,4 @@ if _FOLDER:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    return numba.njit(cache=bool(_FOLDER), nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return numba.njit(cache=bool(_FOLDER), nogil=True, error_model="numpy")(function)

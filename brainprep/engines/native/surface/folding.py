@@ -1,4 +1,4 @@
-"""Register a sphere to fsaverage by its folds: sulcal depth first, then curvature too.
+"""Register a sphere to fsaverage by its folds: sulcal depth and the medial wall, then curvature too.
 
 Fields on the sphere are held on a voxel grid round it, so that the volume filters serve here as well.
 """

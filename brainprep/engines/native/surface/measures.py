@@ -24,7 +24,7 @@ def _nearest(
     gyrus.
     """
     for v in range(len(one)):
-        best, at, before = np.float32(np.inf), np.int64(v), -1
+        best, at, before = np.float32(np.inf), v, -1
         while at != before:
             before = at
             for slot in range(starts[before], starts[before + 1]):
@@ -32,7 +32,7 @@ def _nearest(
                 x, y, z = other[w, 0] - one[v, 0], other[w, 1] - one[v, 1], other[w, 2] - one[v, 2]
                 square = x * x + y * y + z * z
                 if square < best:
-                    best, at = square, w
+                    best, at = square, int(w)
         distances[v] = np.sqrt(best)
 
 

@@ -94,7 +94,7 @@ def lengths(vectors: np.ndarray) -> np.ndarray:
 
 
 def scaled(vectors: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """`vectors * factors[:, None]`, for which NumPy takes five times as long."""
+    """`vectors * factors[:, None]`, for which NumPy takes three times as long."""
     result = np.empty(vectors.shape, np.float32)
     _scale(np.ascontiguousarray(vectors, np.float32), np.ascontiguousarray(factors, np.float32), result)
     return result
@@ -155,11 +155,9 @@ def _smooth_scalars(
     old: np.ndarray, starts: np.ndarray, links: np.ndarray, rate: float, new: np.ndarray
 ) -> None:
     for v in range(len(old)):
-        total, link, end = np.float32(0), np.uint64(starts[v]), starts[v + 1]
-        share = rate / np.float32(end - link)
-        while link < end:  # as a `range`, so short a loop is unrolled, and slower
+        total, share = np.float32(0), rate / np.float32(starts[v + 1] - starts[v])
+        for link in range(starts[v], starts[v + 1]):
             total += old[links[link]]
-            link += np.uint64(1)
         new[v] = (np.float32(1) - rate) * old[v] + share * total
 
 

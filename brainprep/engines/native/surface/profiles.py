@@ -24,7 +24,9 @@ class Profiles:
 
 
 @kernel
-def _index(to_voxels: np.ndarray, axis: int, last: float, x: float, y: float, z: float) -> tuple[int, float]:
+def _index(
+    to_voxels: np.ndarray, axis: int, last: float, x: float, y: float, z: float
+) -> tuple[np.uint32, float]:
     """The voxel before a point along one axis, and the share of the way to the next."""
     index = to_voxels[axis, 0] * x + to_voxels[axis, 1] * y + to_voxels[axis, 2] * z + to_voxels[axis, 3]
     index = (index if index < last else last) if index > 0 else np.float32(0)

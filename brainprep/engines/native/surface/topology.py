@@ -248,7 +248,7 @@ def boundary(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     faces = np.concatenate(triangles)
     valence = np.bincount(faces.ravel())
     corners = np.flatnonzero(valence)
-    # Loops over neighbours run twice as fast where one vertex after another has as many.
+    # Loops over neighbours run faster where one vertex after another has as many.
     corners = corners[np.lexsort((valence[corners], np.arange(len(corners)) // BLOCK))]
     numbers = np.empty(len(valence), np.int32)
     numbers[corners] = np.arange(len(corners))
