@@ -74,6 +74,6 @@ STAGES = (
         needs=("quasiraw", "vbm"),
         coarsest_mm=1.5,
         modules=("brainprep.engines.native.surface.stream",),
-        cost=Cost(core_seconds=28, megabytes=40, memory_mb=1500, minutes=3),
+        cost=Cost(core_seconds=10, megabytes=40, memory_mb=1500, minutes=3),
     ),
 )
