@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from brainprep.core.allocator import keep_freed_memory
 from featurestore.errors import BrainprepError
 
 if TYPE_CHECKING:
@@ -43,8 +42,9 @@ def batch(rule: str, name: str, attempt: int, threads: int) -> None:
     from brainprep.workflow.batches import Batch
 
     _exit_when_warned()
-    keep_freed_memory()
-    raise typer.Exit(0 if Batch(_plan(), rule, name, attempt, threads).run() else 1)
+    job = Batch(_plan(), rule, name, attempt, threads)
+    job.tune_allocator()
+    raise typer.Exit(0 if job.run() else 1)
 
 
 @app.command()
@@ -68,8 +68,9 @@ def visits(rule: str, name: str, attempt: int, threads: int) -> None:
     from brainprep.workflow.people import VisitBatch
 
     _exit_when_warned()
-    keep_freed_memory()
-    raise typer.Exit(0 if VisitBatch(_plan(), rule, name, attempt, threads).run() else 1)
+    job = VisitBatch(_plan(), rule, name, attempt, threads)
+    job.tune_allocator()
+    raise typer.Exit(0 if job.run() else 1)
 
 
 @app.command()

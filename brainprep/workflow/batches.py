@@ -14,8 +14,10 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 
+from brainprep.core.allocator import keep_freed_memory
 from brainprep.core.records import Record
 from brainprep.steps.measure import measure
 from brainprep.steps.measure_runs import measure_runs
@@ -23,7 +25,9 @@ from brainprep.steps.plan import MEASURE, SCANS, Plan
 from brainprep.steps.records import is_measured
 from brainprep.steps.scan_jobs import ScanWork
 from brainprep.workflow.holding import Outcomes
-from brainprep.workflow.scheduling import LAST_ATTEMPT, TRIES, journal, read_journal
+from brainprep.workflow.scheduling import LAST_ATTEMPT, TRIES, journal, read_journal, scan_shape
+
+_MOST_VOXELS_KEPT = 2**25  # twice those of a 1 mm head
 
 
 class Batch:
@@ -36,6 +40,12 @@ class Batch:
         self.attempts: dict[tuple[str, str], set[int]] = defaultdict(set)  # that started a scan's step
         for scan_id, step, number in read_journal(plan, rule, name):
             self.attempts[scan_id, step].add(int(number))
+
+    def tune_allocator(self) -> None:
+        """For the whole process. Keeping freed memory saves 1.5 s a scan, but raises a large scan's peak."""
+        shapes = (scan_shape(self.plan.scans[scan_id].path) for scan_id in self.scan_ids)
+        if self.attempt < LAST_ATTEMPT and all(prod(shape) <= _MOST_VOXELS_KEPT for shape in shapes):
+            keep_freed_memory()
 
     def run(self) -> bool:
         """False if a step is worth another attempt."""

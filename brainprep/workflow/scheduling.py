@@ -77,7 +77,7 @@ class JobResources:
         if attempt == LAST_ATTEMPT:
             return _MEASURING.memory_mb
         paths = (self.plan.scans[scan_id].path for scan_id in self._scans(name))
-        shapes = [(0,)] if self.plan.config.is_import else [_shape(path) for path in paths]
+        shapes = [(0,)] if self.plan.config.is_import else [scan_shape(path) for path in paths]
         return min(attempt, TRIES) * max(cost.memory_for(shape) for cost in self._costs for shape in shapes)
 
     def minutes(self, name: str, attempt: int) -> int:
@@ -104,7 +104,7 @@ class JobResources:
 
 
 @cache
-def _shape(path: Path) -> tuple[int, ...]:
+def scan_shape(path: Path) -> tuple[int, ...]:
     from brainprep.cohort.header import read_header
 
     try:
