@@ -38,7 +38,7 @@ _SETUP_FAULT = re.compile(
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolCall:
     """How one call of a tool ended. `failed` covers what nipype rejects, such as a missing output."""
 
     tool: str
@@ -86,7 +86,7 @@ class Workbench:
         if outcome.failed:
             raise outcome.error()
 
-    def attempt(self, interface: Any, **inputs: Any) -> Outcome:
+    def attempt(self, interface: Any, **inputs: Any) -> ToolCall:
         """Call a `CommandLine` class, log what it printed, and let the caller check the outcome."""
         binds = [Bind(self.folder, INSIDE, writable=True), *self.binds]
         prefix = self.image.prefix(self.folder.with_name("private"), binds=binds, env=self.env, cwd=INSIDE)
@@ -101,4 +101,4 @@ class Workbench:
             raise SetupError(f"{tool} could not be started in {self.image.path}: {objection}")
         output = f"{runtime.stdout}\n{runtime.stderr}".strip()
         print(*output.splitlines()[-LOGGED_LINES:], sep="\n", flush=True)
-        return Outcome(tool, runtime.returncode, output, bool(runtime.returncode or objection))
+        return ToolCall(tool, runtime.returncode, output, bool(runtime.returncode or objection))
