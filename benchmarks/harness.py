@@ -35,6 +35,14 @@ def cost_of(command: Sequence[object], **popen: Any) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
+def processor_seconds(command: Sequence[object]) -> float:
+    """Of a whole process and those under it. Other work on the machine hardly changes it."""
+    before = os.times()
+    cost_of(command)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 class Scorecard:
     """Prints each measure as it comes, and ends with exit status 1 if one missed its target."""
 

@@ -5,62 +5,21 @@ change without, over the true loss. The arguments are the first scans of the pai
 """
 
 import sys
-import time
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import overlap
 from benchmarks.harness import Scorecard, real_data
-from benchmarks.longitudinal_series import CORTEX, NUCLEI, loss_steps, true_losses, visit
-from benchmarks.structures_runs import both_sides, head, kept
+from benchmarks.longitudinal_runs import measured
+from benchmarks.longitudinal_series import CORTEX, NUCLEI, loss_steps, true_losses
+from benchmarks.structures_runs import both_sides, head
 from benchmarks.surface_change import LEAST_THINNING_MM, carried, regional_thickness
-from brainprep.engines.native.longitudinal import measures
-from brainprep.engines.native.longitudinal.person import make_template
 from brainprep.engines.native.surface.measures import thickness
-from brainprep.engines.native.surface.mesh import Mesh
 from featurestore.neuromorphometrics import REGIONS
-from featurestore.structures import STRUCTURES
 
 HELD_OUT = ("1005", "1025")
 LOSSES = (0.05, 0.02)
-
-
-class Measured(NamedTuple):
-    ml: pd.DataFrame  # a row for each visit: GM of the regions, and structures
-    cortices: list[list[tuple[Mesh, measures.VisitCortex]]]  # by visit, then by side
-    seconds: float  # of the processor
-
-    @property
-    def change(self) -> pd.Series:
-        """From the first visit to the second, in per cent of their mean."""
-        return 100 * self.ml.diff().iloc[1] / self.ml.mean()
-
-    @property
-    def thickening_mm(self) -> np.ndarray:
-        first, second = (
-            np.hstack([regional_thickness(one.maps) for _, one in both]) for both in self.cortices
-        )
-        return second - first
-
-
-def measured(*names: str, surfaces: bool = False) -> Measured:
-    def run() -> Measured:
-        visits = [visit(name) for name in names]
-        start = time.process_time()
-        person = make_template(visits)
-        vbm = measures.segment_template(person)
-        found = [measures.visit_volumes(person, vbm, deformation) for deformation in person.deformations]
-        halves = measures.template_surfaces(person, vbm) if surfaces else []
-        cortices = [
-            [(half.mesh, measures.visit_cortex(half, one)) for half in halves] for one in person.deformations
-        ]
-        rows = [[*one.regions_ml[: len(REGIONS)], *one.structures_ml] for one in found]
-        columns = [part.name for part in (*REGIONS, *STRUCTURES)]
-        return Measured(pd.DataFrame(rows, columns=columns), cortices, time.process_time() - start)
-
-    return kept("+".join(names) + (".long-surfaces" if surfaces else ".long"), run)
 
 
 def grey(change: pd.Series) -> pd.Series:

@@ -4,14 +4,14 @@ SAMSEG needs an environment of its own: `pip install --pre samseg==0.4a0 'numpy<
 `run_samseg_long` as the argument.
 """
 
-import resource
 import sys
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.harness import Scorecard, cost_of
-from benchmarks.longitudinal_change import found_loss, measured, shares
+from benchmarks.harness import Scorecard, processor_seconds
+from benchmarks.longitudinal_change import found_loss, shares
+from benchmarks.longitudinal_runs import measured
 from benchmarks.longitudinal_series import NUCLEI, true_losses, visit
 from benchmarks.runs import WORK
 from benchmarks.structures_runs import both_sides, kept, percent_difference
@@ -35,10 +35,7 @@ def samseg_long(program: Path, *names: str) -> tuple[pd.DataFrame, float]:
             brain = sample_cubic(one.corrected, points).clamp(min=0) * (sample(one.mask, points) > 0.5)
             files.save(Volume(brain, mid.grid.affine), folder / f"{name}.nii.gz")
             command += ["-t", folder / f"{name}.nii.gz"]
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        cost_of(command)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        seconds = processor_seconds(command)
         return [path.read_text() for path in sorted(folder.glob("tp*/samseg.stats"))], seconds
 
     stats, seconds = kept(f"{key}.samseg", run)

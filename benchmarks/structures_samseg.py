@@ -1,4 +1,4 @@
-"""Structures beside SAMSEG's, on the same images. Its 17 runs take over two hours of one core, and are kept.
+"""Structures beside SAMSEG's, on the same images. Its ten runs take 100 minutes of one core, and are kept.
 
 SAMSEG needs an environment of its own: `pip install --pre samseg==0.4a0 'numpy<2'`. Give its `run_samseg`
 as the argument.
@@ -14,30 +14,31 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Scorecard, cost_of
-from benchmarks.overlap import RESCANS
+from benchmarks.harness import Scorecard, cost_of, processor_seconds
 from benchmarks.runs import WORK, as_nifti, input_folder, run_command
 from benchmarks.structures_accuracy import against_manual, our_agreement, summary
-from benchmarks.structures_change import HEADS, our_volumes, structure_shares
+from benchmarks.structures_change import our_volumes, structure_shares
 from benchmarks.structures_runs import HELD_OUT, MAIN, Maker, head, kept, manual_labels, percent_difference
 from featurestore.structures import STRUCTURES
 
-LOSS = 0.15
+LOSS, PAIR = 0.15, ("1005", "1025")  # held out
 MAIN_NAMES = [structure.name for structure in STRUCTURES if structure.kind in MAIN]
 
 
 class Samseg(NamedTuple):
     labels: np.ndarray  # on the input's grid
     ml: pd.Series  # of the main structures; the others are NaN
-    seconds: float
+    seconds: float  # of the processor
 
 
 def samseg(program: Path, name: str, image: Maker | None = None) -> Samseg:
     def run() -> tuple[np.ndarray, str, float]:
         folder = input_folder(WORK / "samseg" / name, {"scan": image() if image else head(name)})
-        cost = cost_of([program, "-i", folder / "sub-scan_T1w.nii.gz", "-o", folder, "--threads", 1])
+        seconds = processor_seconds(
+            [program, "-i", folder / "sub-scan_T1w.nii.gz", "-o", folder, "--threads", 1]
+        )
         labels = np.asarray(as_nifti(folder / "seg.mgz").dataobj, np.int16)
-        return labels, (folder / "samseg.stats").read_text(), cost.seconds
+        return labels, (folder / "samseg.stats").read_text(), seconds
 
     labels, stats, seconds = kept(f"{name}.samseg", run)
     return Samseg(labels, volumes_in(stats), seconds)
@@ -66,19 +67,26 @@ def main() -> None:
         card.target(f"{kind}: r, beside SAMSEG's", ours.at[kind, "r"], ">", theirs.at[kind, "r"])
 
     shares, rescans = [], []
-    for volumes in (our_volumes, peer_volumes):
-        shares.append(
-            100 * pd.DataFrame(structure_shares(n, LOSS, volumes)[0] for n in HEADS).mean(axis=None)
-        )
-        differences = [percent_difference(*map(volumes, pair))[MAIN_NAMES] for pair in RESCANS]
-        rescans.append(np.median(differences))
+    for side, volumes in (("Ours", our_volumes), ("SAMSEG", peer_volumes)):
+        found = 100 * pd.Series(structure_shares(PAIR[0], LOSS, volumes)[0])
+        differences = percent_difference(*map(volumes, PAIR))[MAIN_NAMES]
+        card.note(f"{side}: least share found of a loss ({found.idxmin()}), %", found.min())
+        card.note(f"{side}: worst rescan difference ({differences.idxmax()}), %", differences.max())
+        shares.append(found.mean())
+        rescans.append(differences.median())
     card.target("Share found of a loss, %, beside SAMSEG's", shares[0], ">", shares[1])
     card.target("Rescans: median difference, %, beside SAMSEG's", rescans[0], "<", rescans[1])
 
     with TemporaryDirectory() as folder:
-        scans = input_folder(Path(folder, "input"), {"scan": head(HELD_OUT[0])})
-        cost = cost_of([*run_command(scans, Path(folder, "output"), "quasiraw,vbm"), "--cores", 1])
-    card.target("Seconds a scan on one core, beside SAMSEG's", cost.seconds, "<", peer(HELD_OUT[0]).seconds)
+        scans = input_folder(Path(folder, "input"), {name: head(name) for name in HELD_OUT})
+        cost = cost_of([*run_command(scans, Path(folder, "output"), "quasiraw,vbm"), "--cores", 2])
+    ours_seconds, peer_seconds = (
+        cost.seconds / len(HELD_OUT),
+        np.median([peer(n).seconds for n in HELD_OUT]) / 2,
+    )
+    card.note("Ours: seconds a scan on two cores", ours_seconds)
+    card.note("SAMSEG: seconds a scan, as one process a core", peer_seconds)
+    card.target("Scans per hour, over SAMSEG's", peer_seconds / ours_seconds, ">=", 30)
     card.finish()
 
 
