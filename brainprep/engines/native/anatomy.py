@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from brainprep.engines.native.filters import dilate, gaussian
-from brainprep.engines.native.template import label_mask, template, template_cache
+from brainprep.engines.native.template import CEREBELLAR_CORTEX, label_mask, template, template_cache
 from brainprep.engines.native.volume import Volume, sample
 
 SHARPENING = 0.6  # of the brain's edge, which reopens sulci that are narrower than a voxel
@@ -15,7 +15,6 @@ RIM_BAR = 0.5  # the same bar for grey that touches both WM and CSF
 RIM_WM_SHARE = 0.55  # of a mixture of WM and CSF that is as bright as GM
 # Folia and the fissures between them are finer than a voxel, so the cerebellum's edge is darker on the scale.
 FOLIA_RAMP, FOLIA_BAR = (1.3, 1.8), 0.5
-CEREBELLAR_CORTEX = ("ExtCbe", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10")
 
 
 def with_anatomy(fractions: Tensor, scale: Tensor, mask: Tensor, points: Tensor) -> Tensor:

@@ -23,13 +23,12 @@ def along_axes(data: Tensor, matrices: Sequence[Tensor]) -> Tensor:
 def _along_axes_in_blocks(data: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Skip the zeros of banded matrices. Each pass filters the last axis, and leaves it first."""
     blocks = [_nonzero_blocks(matrix) for matrix in matrices]
-    result = data.new_empty(*data.shape[:-3], *map(len, matrices))
-    for image, filtered in zip(
-        data.reshape(-1, *data.shape[-3:]), result.view(-1, *result.shape[-3:]), strict=True
-    ):
+    result = data.new_empty((*data.shape[:-3], *map(len, matrices)))
+    channels = data.reshape(-1, *data.shape[-3:])
+    for image, filtered in zip(channels, result.view(-1, *result.shape[-3:]), strict=True):
         for axis in (2, 1, 0):
             lines = image.reshape(-1, image.shape[-1]).T
-            image = image.new_empty(len(matrices[axis]), *image.shape[:-1]) if axis else filtered
+            image = image.new_empty((len(matrices[axis]), *image.shape[:-1])) if axis else filtered
             for rows, columns in blocks[axis]:
                 torch.mm(matrices[axis][rows, columns], lines[columns], out=image[rows].flatten(1))
     return result

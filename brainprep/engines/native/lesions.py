@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from brainprep.engines.native.deep.atlas import NUCLEI, VENTRICLES, rows
+from brainprep.engines.native.deep.atlas import rows
 from brainprep.engines.native.deep.classes import DeepPriors
 from brainprep.engines.native.filters import dilate
 from brainprep.engines.native.masks import parts_touching
 from brainprep.engines.native.priors import Priors
+from brainprep.engines.native.template import NUCLEI, VENTRICLES
 from brainprep.engines.native.volume import bounding_box
 
 # On the tissue scale:

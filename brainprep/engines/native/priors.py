@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from brainprep.engines.native.filters import dilate, symmetric
-from brainprep.engines.native.template import label_mask, template, template_cache
+from brainprep.engines.native.template import (
+    CEREBELLAR_CORTEX,
+    NUCLEI,
+    VENTRICLES,
+    label_mask,
+    template,
+    template_cache,
+)
 from brainprep.engines.native.volume import Volume, bounding_box, grid_points
 from featurestore.neuromorphometrics import FIRST_CORTICAL_ID
 
@@ -26,17 +33,25 @@ class Priors(NamedTuple):
 class Guide(NamedTuple):
     """What the warp and the segmentation need of the template, cropped round its brain."""
 
-    target: Volume  # GM and WM
+    target: Volume  # GM and WM, where the nuclei are GM throughout
     priors: Volume  # the fields of `Priors` as channels, averaged with their mirror image
     faint: Tensor  # the nuclei that a first guess takes for WM, likewise
-    stiffness: Tensor  # of the final warp
+    stiffness: Tensor  # of the warp that matches the gyri
+    fluid_stiffness: Tensor  # of the one that then follows their size
 
 
 # Gyri have no sure partners in an average brain, so a weakly regularised warp matches them differently in
 # each rescan. Ventricles and nuclei do, and their size varies far more.
 DEEP_STIFFNESS = 0.22
+# Once they are matched, a stiff warp would only hold each gyrus to the template's size, and so hide atrophy.
+# The cerebellum's folia are too fine to match at all.
+FLUID_STIFFNESS = 0.25
 SULCUS_REACH = 6  # voxels of 1.5 mm by which a person's sulcus may be deeper than the template's
-_DEEP = ("LatVen", "InfLatVen", "3thVen", "Cau", "Put", "Pal", "ThaPro", "Hip", "Amy")
+
+
+def with_solid_nuclei(fractions: Tensor, nuclei: Tensor) -> Tensor:
+    """GM and WM, with at least the nuclei's share of each voxel as GM."""
+    return torch.stack([fractions[0].maximum(nuclei), fractions[1].minimum(1 - nuclei)])
 
 
 @template_cache
@@ -59,10 +74,16 @@ def template_guide() -> Guide:
     )
     faint = dilate(label_mask(atlas, "ThaPro", "Put", "Pal"), 2) & ~dilate(gm.data + wm.data < 0.7)
     box = bounding_box(symmetric(gm.data) > 0.1, 5)
-    deep_zone = gm.like(dilate(label_mask(atlas, *_DEEP), 3)).smooth(3.0).data
+    deep_zone = gm.like(dilate(label_mask(atlas, *NUCLEI, *VENTRICLES), 3)).smooth(3.0).data
+    stiffness = 1 - (1 - DEEP_STIFFNESS) * deep_zone
+    hindbrain = dilate(label_mask(atlas, *CEREBELLAR_CORTEX, "CbeWM", "Bst"))
+    hindbrain &= ~dilate(atlas >= FIRST_CORTICAL_ID)
+    fluid_stiffness = (FLUID_STIFFNESS * stiffness).lerp(torch.ones(()), gm.like(hindbrain).smooth(2.0).data)
+    solid = gm.like(label_mask(atlas, *NUCLEI)).smooth(1.0).data
     return Guide(
-        gm.like(priors[:2]).crop(box),
+        gm.like(with_solid_nuclei(priors[:2], solid)).crop(box),
         gm.like(symmetric(priors)).crop(box),
         symmetric(faint.float())[box],
-        1 - (1 - DEEP_STIFFNESS) * deep_zone[box],
+        stiffness[box],
+        fluid_stiffness[box],
     )

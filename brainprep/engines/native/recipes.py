@@ -4,7 +4,7 @@ from typing import Any
 
 from brainprep.core.layout import SPACE
 
-_VERSIONS = {"quasiraw": 1, "vbm": 3, "surface": 4}
+_VERSIONS = {"quasiraw": 1, "vbm": 4, "surface": 4}
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "quasiraw": {"mask": "deepbet 1.0.2", "bias": "N4", "dof": 9, "interpolation": "cubic B-spline"},
     "vbm": {"modulation": "affine and non-linear", "atlas": "Neuromorphometrics", "voxel_mm": 1.5},

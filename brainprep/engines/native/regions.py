@@ -5,11 +5,13 @@ import torch
 from torch import Tensor
 
 from brainprep.engines.native.deep.atlas import surrounding_atlas
+from brainprep.engines.native.template import CEREBELLAR_CORTEX, label_mask
 from brainprep.engines.native.volume import sample
 from featurestore.neuromorphometrics import FIRST_CORTICAL_ID, REGIONS
 
-# No image shows where one cortical region ends, so tissue this near a border is shared between its two sides.
-BORDER_MM = 3.0
+# No image shows where one region of the cerebral or cerebellar cortex ends, so tissue this near a border is
+# shared between its two sides.
+BORDER_MM = 4.0
 
 
 def atlas_ids_at(points: Tensor) -> Tensor:
@@ -22,20 +24,30 @@ def regional_sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
 
     `ids` has a row for each tissue.
     """
-    cortical = (ids >= FIRST_CORTICAL_ID).all(0)
-    sums = _sums(fractions[:, ~cortical], ids[:, ~cortical], points[~cortical])
-    fractions, ids, points = fractions[:, cortical], ids[0, cortical], points[cortical]
+    present = (fractions > 0).any(0).nonzero()[:, 0]
+    fractions, ids, points = fractions[:, present].double(), ids[:, present].long(), points[present]
+    sheet_of = _sheets()
+    sheets = sheet_of[ids[0]] * (ids == ids[0]).all(0)
+    sums = _sums(fractions * (sheets == 0), ids, points[:, 0])
+    shared = sheets.nonzero()[:, 0]
+    fractions, ids, points, sheets = fractions[:, shared], ids[0, shared], points[shared], sheets[shared]
     offsets = BORDER_MM * torch.cat([torch.eye(3), -torch.eye(3)])
     for offset in offsets:
-        near = atlas_ids_at(points + offset)
-        same_cortex = (near >= FIRST_CORTICAL_ID) & (near % 2 == ids % 2)  # even ids are on the right
-        sums = sums + _sums(fractions, torch.where(same_cortex, near, ids), points) / len(offsets)
+        near = atlas_ids_at(points + offset).long()
+        near = torch.where(sheet_of[near] == sheets, near, ids)
+        sums = sums + _sums(fractions, near, points[:, 0] + offset[0]) / len(offsets)
     columns = [sums[:, r.atlas_id, int(r.left)] if r.midline else sums[:, r.atlas_id].sum(1) for r in REGIONS]
     return np.stack(columns, 1).ravel()
 
 
-def _sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
+def _sheets() -> Tensor:
+    """By atlas id: 1 and 2 for the cortex of each hemisphere, 3 for the cerebellum's, and otherwise 0."""
+    ids = torch.arange(256)
+    return torch.where(label_mask(ids, *CEREBELLAR_CORTEX), 3, (ids >= FIRST_CORTICAL_ID) * (1 + ids % 2))
+
+
+def _sums(fractions: Tensor, ids: Tensor, x_mm: Tensor) -> np.ndarray:
     """By tissue, id, and whether left of the template's midline."""
-    indices = (ids.long() * 2 + (points[:, 0] < 0)).expand_as(fractions)
-    sums = torch.zeros(len(fractions), 512, dtype=torch.float64).scatter_add_(1, indices, fractions.double())
+    indices = (ids * 2 + (x_mm < 0)).expand_as(fractions)
+    sums = fractions.new_zeros(len(fractions), 512).scatter_add_(1, indices, fractions)
     return sums.view(len(fractions), 256, 2).cpu().numpy()

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainprep.engines.native.anatomy import CEREBELLAR_CORTEX
 from brainprep.engines.native.deep import atlas as deep_atlas
-from brainprep.engines.native.deep.atlas import NUCLEI, VENTRICLES, rows
+from brainprep.engines.native.deep.atlas import rows
 from brainprep.engines.native.deep.classes import DeepPriors
 from brainprep.engines.native.lesion_mask import MOST_COVERED, covered_share
 from brainprep.engines.native.regions import atlas_ids_at, regional_sums
-from brainprep.engines.native.template import label_mask
+from brainprep.engines.native.template import CEREBELLAR_CORTEX, NUCLEI, VENTRICLES, label_mask
 from featurestore.neuromorphometrics import REGIONS
 from featurestore.structures import HYPOINTENSITIES, STRUCTURES, Structure
 

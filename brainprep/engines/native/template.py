@@ -11,6 +11,11 @@ from brainprep.templates.cache import template_array
 from featurestore.grids import QUASIRAW_GRID, VBM_GRID
 from featurestore.neuromorphometrics import atlas_ids
 
+# Groups of regions, under their Neuromorphometrics names.
+NUCLEI = ("Hip", "Amy", "ThaPro", "Put", "Cau", "Pal", "Acc")
+VENTRICLES = ("LatVen", "InfLatVen", "3thVen")
+CEREBELLAR_CORTEX = ("ExtCbe", "CbeLoCbe1-5", "CbeLoCbe6-7", "CbeLoCbe8-10")
+
 _GRIDS = {grid.shape: grid for grid in (QUASIRAW_GRID, VBM_GRID)}
 _CLEARERS: list[Callable[[], None]] = []
 Arguments = ParamSpec("Arguments")

@@ -10,13 +10,16 @@ from torch import Tensor
 
 from brainprep.engines.native import tissues
 from brainprep.engines.native.anatomy import with_anatomy
+from brainprep.engines.native.deep.atlas import deep_atlas, rows
 from brainprep.engines.native.deep.classes import classify, place_priors
+from brainprep.engines.native.deep.horns import with_occipital_horns
 from brainprep.engines.native.deep.registration import ELASTIC, FLUID, register_atlas
 from brainprep.engines.native.denoise import denoise
 from brainprep.engines.native.lesion_mask import blanked, fill_lesion
 from brainprep.engines.native.lesions import find_lesions
-from brainprep.engines.native.priors import Priors, template_guide
+from brainprep.engines.native.priors import Priors, template_guide, with_solid_nuclei
 from brainprep.engines.native.structures import Anatomy, covered_by_lesion, join_structures
+from brainprep.engines.native.template import NUCLEI
 from brainprep.engines.native.visibility import Visibility, judge_structures
 from brainprep.engines.native.volume import (
     Volume,
@@ -36,9 +39,10 @@ from featurestore.errors import ScanError
 from featurestore.grids import VBM_GRID
 
 FIRST_WARP = (WarpLevel(6.0, 6.0, 30, 7.0, 3.5), WarpLevel(3.0, 4.5, 15, 5.0, 2.6))  # only places the priors
-FINAL_WARP = (WarpLevel(3.0, 3.0, 20, 3.0, 4.3), WarpLevel(2.0, 3.0, 8, 3.0, 4.2))
+ELASTIC_WARP, FLUID_WARP = WarpLevel(3.0, 4.0, 12, 3.0, 3.6), WarpLevel(2.0, 4.0, 10, 3.0, 4.0)
 KEPT_SPACING_MM = (0.85, 1.15)  # other voxel sizes are resampled to 1 mm
 ANTIALIAS_MM = 0.6  # before 1 mm maps are read at 1.5 mm
+TEMPLATE_BLUR_MM = 1.2  # a scan that is sharper than the template would be pinched to fit it
 MASS_TOLERANCE = 0.01
 
 
@@ -70,12 +74,12 @@ def run_vbm(
     image, mask, drawn = _working_image(corrected, brain_mask, lesion)
     healthy = mask.data if drawn is None else mask.data & ~drawn
     counted = healthy[mask.data]
-    guide = template_guide()
+    guide, deep_t1 = template_guide(), deep_atlas().scale
     to_scan = np.linalg.inv(to_template)
     aligned_points = transform(to_template, voxel_points(mask))
 
-    def aligned(fractions: Tensor) -> Volume:
-        return resample(image.like(fractions).smooth(ANTIALIAS_MM), guide.target.grid, to_scan)
+    def aligned(fractions: Tensor, sigma_mm: float = ANTIALIAS_MM) -> Volume:
+        return resample(image.like(fractions).smooth(sigma_mm), guide.target.grid, to_scan)
 
     def in_template(inverse: Volume) -> Tensor:
         return aligned_points + sample(inverse, aligned_points, extend=True).T
@@ -102,17 +106,22 @@ def run_vbm(
     found = tissues.segment(image, mask.data, priors, levels, filling)
 
     # Lesions are filled before the fluid warp, which would stretch the caudate or a ventricle over them.
-    field = register_atlas(image.like(found.plain_scale), healthy, to_scan, inverse, ELASTIC)
+    field = register_atlas(
+        deep_atlas().scale, image.like(found.plain_scale), healthy, to_scan, inverse, ELASTIC
+    )
     deep = place_priors(mask.data, aligned_points, field)
     lesions = healthy & find_lesions(found.plain_scale, priors, deep, filling.in_white if filling else None)
     found = found.with_wm_in(lesions)
-    field = register_atlas(image.like(found.plain_scale), healthy, to_scan, field, FLUID)
+    field = register_atlas(deep_t1, image.like(found.plain_scale), healthy, to_scan, field, FLUID)
     deep = place_priors(mask.data, aligned_points, field)
+    deep = with_occipital_horns(deep, found.plain_scale, mask.data, aligned_points)
     shares = classify(found.plain_scale, deep, drawn)
 
-    warp = register(
-        aligned(found.fractions), guide.target, warp, FINAL_WARP, stiffness=guide.stiffness, lesion=ignored
-    )
+    # With solid nuclei on both sides, the warp takes each onto its label in the atlas.
+    nuclei = _filled(deep.where, shares[rows(*NUCLEI)].sum(0))
+    moving = aligned(with_solid_nuclei(found.fractions, nuclei), TEMPLATE_BLUR_MM)
+    for level, stiffness in ((ELASTIC_WARP, guide.stiffness), (FLUID_WARP, guide.fluid_stiffness)):
+        warp = register(moving, guide.target, warp, (level,), stiffness=stiffness, lesion=ignored)
     warp = unfold(warp, VBM_GRID)
 
     points = in_template(invert(warp))
@@ -173,7 +182,9 @@ def _working_image(
 def _filled(mask: Tensor, values: Tensor) -> Tensor:
     """An image that holds `values` in the mask, and zero elsewhere."""
     image = values.new_zeros((*values.shape[:-1], *mask.shape))
-    return image.masked_scatter_(mask, values)
+    for channel, row in zip(image.view(-1, *mask.shape), values.reshape(-1, values.shape[-1]), strict=True):
+        channel.masked_scatter_(mask, row)
+    return image
 
 
 def _in_template(image: Volume, warp: Volume, to_scan: np.ndarray) -> Volume:

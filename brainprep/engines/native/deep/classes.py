@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from brainprep.engines.native.deep.atlas import CLASSES, GRID, STRUCTURES, VENTRICLES, deep_atlas, rows
+from brainprep.engines.native.deep.atlas import CLASSES, GRID, STRUCTURES, deep_atlas, rows
 from brainprep.engines.native.filters import gaussian, gradient
+from brainprep.engines.native.template import VENTRICLES
 from brainprep.engines.native.tissues import BRIGHT_WM
 from brainprep.engines.native.volume import (
     IDENTITY,
@@ -22,8 +23,12 @@ from brainprep.engines.native.volume import (
 )
 from featurestore.errors import ScanError
 
-# Spreads on the tissue scale. Thin white matter, such as the alveus, is far dimmer than deep.
-SPREAD, SPREADS = 0.2, {"Hip": 0.14, "Amy": 0.14, "cortex": 0.14, "wm": 0.4}
+# Spreads on the tissue scale, beyond a class's local spread in the template.
+SPREAD, FLUID_SPREAD = 0.09, 0.3
+SPREADS = {"Hip": 0.05, "Amy": 0.05, "cortex": 0.14, "wm": 0.3}
+PATTERN_SHARE = 0.7  # of the template's local departures from a class's mean, that a scan is taken to have
+# The protocol gives a structure the voxels of its edge, so its neighbours need better evidence than it does.
+NEIGHBOUR_WEIGHT = 0.4
 DEGREES_OF_FREEDOM = 6  # of Student's t
 FLUID_LEVEL = 1.3  # on the tissue scale; narrow spaces never reach pure CSF's 1
 DARKEST_TISSUE = 1.8  # or a cavity would count as the nucleus that it has replaced
@@ -36,6 +41,7 @@ class DeepPriors(NamedTuple):
     where: Tensor  # a mask on the scan's grid; the other fields follow the order of its voxels
     left: Tensor
     priors: Tensor  # (classes, voxels)
+    points: Tensor  # in the atlas
 
 
 def place_priors(mask: Tensor, aligned_points: Tensor, field: Volume) -> DeepPriors:
@@ -50,7 +56,7 @@ def place_priors(mask: Tensor, aligned_points: Tensor, field: Volume) -> DeepPri
     points = points[near]
     priors = sample(atlas, points)
     where = mask.masked_scatter(mask, in_grid.masked_scatter(in_grid, near))
-    return DeepPriors(where, points[:, 0] < 0, priors / priors.sum(0))
+    return DeepPriors(where, points[:, 0] < 0, priors / priors.sum(0), points)
 
 
 def classify(scale: Tensor, deep: DeepPriors, lesion: Tensor | None = None) -> Tensor:
@@ -59,12 +65,13 @@ def classify(scale: Tensor, deep: DeepPriors, lesion: Tensor | None = None) -> T
     In a `lesion` the atlas alone says what was there, and what it takes for a ventricle is that one's wall.
     """
     profile = _profile(scale, deep.where)
+    intensities = sample(deep_atlas().intensities, deep.points)
     shares = deep.priors.clone()
     shares[rows("wm")] += shares[rows(*VENTRICLES)].sum(0)
     shares[rows(*VENTRICLES)] = 0
     healthy = torch.ones_like(deep.left) if lesion is None else ~lesion[deep.where]
     for side in (deep.left & healthy, ~deep.left & healthy):
-        shares[:, side] = _shares(deep.priors[:, side], *profile[:, side])
+        shares[:, side] = _shares(deep.priors[:, side], *intensities[..., side], *profile[:, side])
     return shares
 
 
@@ -79,16 +86,22 @@ def _profile(scale: Tensor, where: Tensor) -> Tensor:
     return torch.stack([below.minimum(values), values, above.maximum(values)])
 
 
-def _shares(priors: Tensor, dark: Tensor, values: Tensor, bright: Tensor) -> Tensor:
+def _shares(
+    priors: Tensor, pattern: Tensor, variances: Tensor, dark: Tensor, values: Tensor, bright: Tensor
+) -> Tensor:
     """A voxel is a mixture of its dark and bright sides, so an edge of WM and CSF is never taken for grey."""
-    means = priors**2 @ values / priors.square().sum(1).clamp(min=1e-6)
-    means.clamp_(min=DARKEST_TISSUE)
-    means[rows(*VENTRICLES, "csf")] = FLUID_LEVEL
-    spreads = torch.tensor([SPREADS.get(name, SPREAD) for name in CLASSES])[:, None]
+    pattern, weights = PATTERN_SHARE * pattern, priors.square()
+    overall = (weights * (values - pattern)).sum(1) / weights.sum(1).clamp(min=1e-6)
+    means = overall.clamp(min=DARKEST_TISSUE)[:, None] + pattern
+    spreads = (torch.tensor([SPREADS.get(name, SPREAD) for name in CLASSES])[:, None] ** 2 + variances).sqrt()
+    fluid = rows(*VENTRICLES, "csf")
+    means[fluid], spreads[fluid] = FLUID_LEVEL, FLUID_SPREAD
+    heights = priors / spreads
+    heights[rows("wm", "cortex", "VenVen")] *= NEIGHBOUR_WEIGHT
 
     def posterior(intensities: Tensor) -> Tensor:
-        distance = ((intensities - means[:, None]) / spreads).square_()
-        joint = priors / spreads * (1 + distance / DEGREES_OF_FREEDOM) ** (-(DEGREES_OF_FREEDOM + 1) / 2)
+        distance = ((intensities - means) / spreads).square_()
+        joint = heights * (1 + distance / DEGREES_OF_FREEDOM) ** (-(DEGREES_OF_FREEDOM + 1) / 2)
         return joint / joint.sum(0)
 
     return posterior(dark).lerp_(posterior(bright), (values - dark + 1e-3) / (bright - dark + 2e-3))

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brainprep.engines.native.deep.atlas import GRID, deep_atlas
 from brainprep.engines.native.filters import along_axes, gaussian, gradient
 from brainprep.engines.native.tissues import BRIGHT_WM
 from brainprep.engines.native.volume import Volume, resample, resample_aligned, respace
@@ -27,7 +26,7 @@ class DeepLevel(NamedTuple):
 
 
 # An elastic warp finds the structures, but holds them to the template's size. The fluid one lets go.
-ELASTIC, FLUID = DeepLevel(2.0, 4.0, 6, elastic=True), DeepLevel(1.25, 3.0, 10, elastic=False)
+ELASTIC, FLUID = DeepLevel(2.0, 4.0, 6, elastic=True), DeepLevel(1.5, 3.0, 10, elastic=False)
 MEMBRANE, BENDING, DAMPING = 0.2, 10.0, 0.002  # weights of a field's slopes, curvatures and size
 WINDOW_MM = 3.0  # sigma of the neighbourhood in which the two images' intensities are related
 NOISE_VARIANCE = 0.01  # on the tissue scale: weaker patterns hardly pull
@@ -38,14 +37,13 @@ _SYMMETRIC_MATRIX = ((0, 3, 4), (3, 1, 5), (4, 5, 2))  # positions in `PAIRS`
 
 
 def register_atlas(
-    scale: Volume, mask: Tensor, to_scan: np.ndarray, field: Volume, level: DeepLevel
+    atlas: Volume, scale: Volume, mask: Tensor, to_scan: np.ndarray, field: Volume, level: DeepLevel
 ) -> Volume:
-    """Improve `field`. `scale` is the scan on the tissue scale, and counts only within the mask."""
+    """Improve `field`. Both images are on the tissue scale, and the scan counts only within its mask."""
     both = scale.like(torch.stack([scale.data.clamp(1, BRIGHT_WM), mask.float()]))
-    both = resample(both, GRID, to_scan).shrink(level.image_mm)
-    field = resample_aligned(field, respace(GRID, level.field_mm))
-    moving = deep_atlas().scale.shrink(level.image_mm)
-    return _run_level(both.like(both.data[0]), both.data[1], moving, field, level)
+    both = resample(both, atlas.grid, to_scan).shrink(level.image_mm)
+    field = resample_aligned(field, respace(atlas.grid, level.field_mm))
+    return _run_level(both.like(both.data[0]), both.data[1], atlas.shrink(level.image_mm), field, level)
 
 
 def _run_level(fixed: Volume, seen: Tensor, moving: Volume, start: Volume, level: DeepLevel) -> Volume:
