@@ -40,8 +40,8 @@ def _nonzero_blocks(matrix: Tensor) -> list[tuple[slice, slice]]:
     blocks = []
     for start in range(0, len(used), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        columns = used[rows].any(0)
-        blocks.append((rows, slice(int(columns.argmax()), len(columns) - int(columns[::-1].argmax()))))
+        columns = np.nonzero(used[rows])[1]
+        blocks.append((rows, slice(int(columns.min()), int(columns.max()) + 1) if len(columns) else slice(0)))
     return blocks
 
 
