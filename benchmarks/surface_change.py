@@ -1,4 +1,4 @@
-"""Thickness under a known thinning of the cortex, and in a mirrored head. Takes 2 minutes a head.
+"""Thickness under a known thinning of the cortex, and in a mirrored head. Takes 3 minutes.
 
 The thinned images are those of `structures_change`. `python -m benchmarks.surface_change NAME...` takes other
 manually labelled heads.

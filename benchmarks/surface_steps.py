@@ -1,4 +1,4 @@
-"""Where the processor time of both hemispheres of a 1 mm head goes, on one thread. Takes 40 seconds."""
+"""Where the processor time of both hemispheres of a 1 mm head goes, on one thread. Takes 30 seconds."""
 
 import cProfile
 import pstats
