@@ -16,6 +16,7 @@ import socket
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -28,6 +29,7 @@ _CAN_FORK = sys.platform == "linux"  # macOS's numerical libraries do not surviv
 # For the server, since a fork leaves threads behind.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _STANDARD_FILES = (0, 1, 2)
+_SECONDS_TO_CLEAR_UP = 3
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -184,6 +186,8 @@ def _report_end(pid: int, connection: socket.socket) -> None:
         with suppress(OSError):
             connection.recv(1)
             os.kill(pid, signal.SIGTERM)
+            time.sleep(_SECONDS_TO_CLEAR_UP)
+            os.kill(pid, signal.SIGKILL)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_command, daemon=True).start()
