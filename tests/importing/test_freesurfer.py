@@ -107,7 +107,7 @@ def test_rows_are_matched_by_name_and_an_absent_one_is_missing(tmp_path_factory,
         ({"scripts/recon-all.error": "", "scripts/recon-all.done": "1"}, "recon-all failed"),
         ({"scripts/IsRunning.lh+rh": ""}, "still running or was killed"),
         ({"scripts/IsRunning.rh": ""}, "IsRunning.rh"),
-        ({"scripts/recon-all.log": FINISHED + STEP}, "breaks off in the step 'Fix Topology lh'"),
+        ({"scripts/recon-all.log": FINISHED + STEP}, "is incomplete in the step 'Fix Topology lh'"),
         (
             {"scripts/recon-all.log": f"{STEP}ERROR: no memory\nrecon-all -s x exited with ERRORS at noon\n"},
             "failed in the step 'Fix Topology lh': no memory",
