@@ -24,9 +24,9 @@ def main() -> None:
         )
         card.note(f"ANTs chain, {processes} process(es) of {threads} thread(s): seconds a scan", peers[-1])
     card.target(
-        "Scans per hour, times the ANTs chain's best", min(peers) * len(HEADS) / ours.seconds, ">=", 4
+        "Scans per hour, times the ANTs chain's best", min(peers) * len(HEADS) / ours.seconds, ">=", 7
     )
-    card.target("Peak memory of a job, GB", ours.peak_gb, "<", 3)
+    card.target("Peak memory of a job, GB", ours.peak_gb, "<", 2)
     card.finish()
 
 

@@ -1,6 +1,7 @@
 """The streams on another device: a real GPU where there is one, and everywhere a stand-in for its rules."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.overlap import median_difference
 from brainprep.core.layout import DERIVATIVES
-from brainprep.engines.native import extraction, filters, jobs
+from brainprep.engines.native import filters, jobs
 from brainprep.engines.native.device import computing_on
 from brainprep.engines.native.surface import stream
 from brainprep.engines.native.template import forget_templates
@@ -48,8 +49,13 @@ class RemoteByDefault(TorchFunctionMode):
 
 @contextmanager
 def stand_in(monkeypatch):
-    network = extraction._network  # TorchScript drops the subclass
-    monkeypatch.setattr(extraction, "_network", lambda *args: network(*args).as_subclass(Remote))
+    load = torch.jit.load
+
+    def load_remote(path, map_location):
+        state = {name: value.as_subclass(Remote) for name, value in load(path).state_dict().items()}
+        return SimpleNamespace(state_dict=lambda: state)
+
+    monkeypatch.setattr(torch.jit, "load", load_remote)
     monkeypatch.setattr(stream, "same_device", lambda _tensor: RemoteByDefault())
     forget_templates()
     try:

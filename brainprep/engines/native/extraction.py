@@ -4,7 +4,6 @@ The first finds the brain in the whole field of view. The second draws its edge,
 upright and at the template's size, so that the mask does not depend on how the head lay.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,9 @@ from torch import Tensor
 
 from brainprep.engines.native.affine import Pose, find_pose, refine_pose
 from brainprep.engines.native.filters import dilate, quantile
+from brainprep.engines.native.linknet import LinkNet
 from brainprep.engines.native.masks import fill_holes, largest_part
+from brainprep.engines.native.template import template_cache
 from brainprep.engines.native.volume import Volume, bounding_box, box_grid, corners, resample, resample_above
 from brainprep.templates.cache import template_path
 from featurestore.errors import ScanError
@@ -67,10 +68,11 @@ def extract_brain(head: Volume, template: Volume, drawn: Volume | None = None) -
 
 def _network(name: str, image: Tensor) -> Tensor:
     """The probability of brain. The networks expect RAS order, and a mean of 0.449 with a spread of 0.226."""
-    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, but the weights come in it
-        network = torch.jit.load(template_path(f"deepbet-{name}.pt"), map_location=image.device)
-    network = network.eval().to(memory_format=torch.channels_last_3d)
     image = image.clamp(quantile(image, 0.005), quantile(image, 0.995))
     image = (image - image.mean()) * (0.226 / image.std().clamp(min=1e-12)) + 0.449
-    with torch.no_grad(), torch.jit.optimized_execution(False):
-        return network(image[None, None])[0, 1].contiguous()
+    return _loaded(name, image.device).brain_probability(image)
+
+
+@template_cache
+def _loaded(name: str, device: torch.device) -> LinkNet:
+    return LinkNet(template_path(f"deepbet-{name}.pt"), device)
