@@ -9,7 +9,7 @@ PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgrou
 WORK := $(or $(BRAINPREP_BENCHMARKS),build/benchmarks)
 BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
 	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \
-	surface_change surface_steps surface_resolution one_scan workflow_scale cohort store importing exports atlases width \
+	surface_change steps surface_resolution one_scan workflow_scale cohort store importing exports atlases width \
 	learn learn_speed learn_width pretrain_speed pretrain_methods pretrain_sites viewer \
 	"learn --ixi $(WORK)/ixi" "quality speed $(WORK)/quality-speed" \
 	"quality damage $(WORK)/quality-damage --quick" "quality wrong $(WORK)/quality-wrong" \
