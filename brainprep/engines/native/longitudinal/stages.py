@@ -87,6 +87,6 @@ STAGES = (
         features=(longitudinal(FEATURES["desikan_roi"]), longitudinal(FEATURES["destrieux_roi"])),
         files=LONG_SURFACES,
         coarsest_mm=1.5,
-        cost=Cost(core_seconds=15, megabytes=30, memory_mb=2500, minutes=4, bytes_per_voxel=20),
+        cost=Cost(core_seconds=6, megabytes=30, memory_mb=2500, minutes=4, bytes_per_voxel=20),
     ),
 )
