@@ -26,8 +26,9 @@ def cubes_at(image, places):
 def test_in_volumes(native_run, store, phantom):
     left, right = cubes_at(nib.load(native_run.path("tissues")), apply_affine(POSE, BOTH_SIDES_MM))
     assert (left == 3).mean() > 0.95 and (right == 3).mean() < 0.4
-    for feature in ("quasiraw", "vbm"):
-        left, right = cubes_at(store.image(feature, "sub-good"), BOTH_SIDES_MM / phantom.size)
+    in_cortex = BOTH_SIDES_MM * [1.2, 1, 1]  # its centre is in white matter, where neither side has much grey
+    for feature, places in (("quasiraw", BOTH_SIDES_MM), ("vbm", in_cortex)):
+        left, right = cubes_at(store.image(feature, "sub-good"), places / phantom.size)
         assert left.mean() < 0.5 * right.mean()
     csf = store.table("vbm_roi", tiv="raw").iloc[0].filter(regex="(SupMarGy|PoCGy|ParOpe|CbrWM)_CSF")
     assert csf.filter(regex="^l").sum() > csf.filter(regex="^r").sum() + 5

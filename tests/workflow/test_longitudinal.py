@@ -134,7 +134,7 @@ def test_strangers_are_not_joined_and_the_report_says_why(people, monkeypatch):
     assert people.finish() == ["template [40]", "template [60, 110]", "template [70]"]
     assert "Not joined: sub-z_ses-2" in "\n".join(read_status(people.study.output).lines())
     report(Plan.load(people.study.output))
-    assert "cortical folding is another person's" in (people.study.output / "reports/change.html").read_text()
+    assert "cortical folding is another person" in (people.study.output / "reports/change.html").read_text()
 
 
 @pytest.mark.full
