@@ -36,7 +36,8 @@ class SnakemakeCall:
         if cores:
             self._words += ["--cores", cores]
         # With our default profile alone, all that is known, and a run with nothing to do needs no Snakemake.
-        if arguments or slurm or "SNAKEMAKE_PROFILE" in os.environ:
+        self._has_own_options = bool(arguments) or slurm or "SNAKEMAKE_PROFILE" in os.environ
+        if self._has_own_options:
             options = self._options
             self.executor = options.executor or LOCAL
             self.runs_jobs = self.executor != "dryrun" and not any(
@@ -66,6 +67,8 @@ class SnakemakeCall:
             keep_caches_in(Layout(output).private / "cache" if self.runs_jobs else Path(scratch))
             directory = output if self.runs_jobs or output.exists() else scratch
             parser, options = _parse([*words, "--directory", directory])
+            if not self._has_own_options:  # the timer of this limit delays the exit by a second
+                options.max_jobs_per_timespan = None
             return bool(args_to_api(options, parser))
 
 

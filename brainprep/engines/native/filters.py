@@ -111,4 +111,4 @@ def symmetric(data: Tensor) -> Tensor:
 def quantile(values: Tensor, fraction: float) -> float:
     """A quantile, from at most about 200,000 evenly spread values."""
     values = values.flatten()
-    return float(values[:: (len(values) // 200_000) | 1].float().quantile(fraction))
+    return float(np.quantile(values[:: (len(values) // 200_000) | 1].float().cpu().numpy(), fraction))

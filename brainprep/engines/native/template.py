@@ -46,4 +46,4 @@ def label_mask(atlas: torch.Tensor, *names: str) -> torch.Tensor:
     """The voxels of an atlas image that belong to the named Neuromorphometrics structures."""
     wanted = torch.zeros(256, dtype=torch.bool)
     wanted[atlas_ids(*names)] = True
-    return wanted[atlas.int()]
+    return wanted.index_select(0, atlas.flatten().int()).view(atlas.shape)

@@ -18,6 +18,7 @@ from featurestore.grids import Grid
 
 IDENTITY = np.eye(4)
 CACHED_POINTS = 2**16  # a long chain of operations on so many stays in the processor's cache
+RESAMPLED_PLANES = 8  # at a time: the points of a whole grid take three times the image's memory
 
 
 class Volume(NamedTuple):
@@ -70,21 +71,22 @@ def box_grid(corners_mm: ArrayLike, shape: tuple[int, ...]) -> Grid:
 
 def bounding_box(mask: Tensor, margin: np.ndarray | int = 0) -> tuple[slice, ...]:
     """Slices round the true voxels of a mask, with a margin in voxels."""
-    planes = mask.any(2)
+    mask = mask.bool().view(torch.uint8)  # `amax` of bytes is several times as fast as `any`
+    planes = mask.amax(0)
     box = []
     for present, extra in zip(
-        (planes.any(1), planes.any(0), mask.any(0).any(0)), np.broadcast_to(margin, 3), strict=True
+        (mask.amax((1, 2)), planes.amax(1), planes.amax(0)), np.broadcast_to(margin, 3), strict=True
     ):
         indices = present.nonzero()
         box.append(slice(max(int(indices[0] - extra), 0), min(int(indices[-1] + extra) + 1, len(present))))
     return tuple(box)
 
 
-def grid_points(grid: Grid, matrix: np.ndarray = IDENTITY) -> Tensor:
-    """`matrix` applied to the world position of every voxel, as `(X, Y, Z, 3)`."""
+def grid_points(grid: Grid, matrix: np.ndarray = IDENTITY, planes: slice = slice(None)) -> Tensor:
+    """`matrix` applied to the world position of every voxel, as `(X, Y, Z, 3)`. `planes` are along X."""
     columns = torch.tensor((matrix @ grid.affine)[:3].T, dtype=torch.float32)
     x, y, z = (torch.arange(n)[:, None] * columns[axis] for axis, n in enumerate(grid.shape))
-    return (x[:, None] + y + columns[3])[:, :, None] + z
+    return (x[planes, None] + y + columns[3])[:, :, None] + z
 
 
 def transform(matrix: np.ndarray, points: Tensor) -> Tensor:
@@ -136,8 +138,12 @@ def sample(volume: Volume, points: Tensor, *, nearest: bool = False, extend: boo
 
 def resample(volume: Volume, grid: Grid, matrix: np.ndarray = IDENTITY, *, nearest: bool = False) -> Volume:
     """`volume` on `grid`, where `matrix` takes the grid's world to the volume's."""
-    unit = grid_points(grid, to_unit(volume.grid) @ matrix)
-    return Volume(sample_unit(volume.data, unit, nearest=nearest), grid.affine)
+    data, to_source = volume.data.float(), to_unit(volume.grid) @ matrix
+    result = data.new_empty((*data.shape[:-3], *grid.shape))
+    for start in range(0, grid.shape[0], RESAMPLED_PLANES):
+        planes = slice(start, start + RESAMPLED_PLANES)
+        result[..., planes, :, :] = sample_unit(data, grid_points(grid, to_source, planes), nearest=nearest)
+    return Volume(result, grid.affine)
 
 
 def resample_above(volume: Volume, threshold: float, grid: Grid, matrix: np.ndarray = IDENTITY) -> Volume:
@@ -189,8 +195,10 @@ def relabel_aligned(labels: Volume, grid: Grid) -> Volume:
     """The nearest labels on a grid with the same axes; zero outside."""
     index = np.linalg.inv(labels.affine) @ grid.affine
     data = functional.pad(labels.data, (1, 1) * 3)
-    for axis, size in enumerate(grid.shape):
-        position = torch.arange(size) * index[axis, axis] + index[axis, 3]
+    # The last axis is the slowest to gather along, so it goes when the image is smallest.
+    grows = grid.shape[2] > labels.grid.shape[2]
+    for axis in (2, 1, 0) if grows else (0, 1, 2):
+        position = torch.arange(grid.shape[axis]) * index[axis, axis] + index[axis, 3]
         data = data.index_select(axis, (position + 1.501).long().clamp(0, data.shape[axis] - 1))
     return Volume(data, grid.affine)
 
