@@ -1,7 +1,8 @@
 """The transform between a scan and the template, in both directions. Points are in RAS millimetres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
-from brainprep.engines.native.files import load_warp
-from brainprep.engines.native.volume import Volume, resample_aligned, sample, transform
+from brainprep.engines.native.files import c_ordered, load_warp
+from brainprep.engines.native.volume import CACHED_POINTS, Volume, resample_aligned, sample, transform
 from brainprep.engines.native.warp import invert
 from brainprep.exchange.derivatives import Derivatives
 from featurestore.errors import UsageError
@@ -51,11 +52,17 @@ class Transform:
 
 
 def _displaced(field: Volume, points: Tensor) -> Tensor:
-    return points + sample(field, points, extend=True).movedim(0, -1)
+    return _in_parts(lambda part: part + sample(field, part, extend=True).T, points)
 
 
 def read_at(values: np.ndarray, affine: np.ndarray, points: Tensor, *, nearest: bool = False) -> np.ndarray:
     """A volume's values at points: trilinear and float32, or the nearest in its own type. Outside, zero."""
-    volume = Volume(torch.as_tensor(np.ascontiguousarray(values, np.float32)), affine)
-    found = sample(volume, points, nearest=nearest).numpy()
+    volume = Volume(torch.as_tensor(c_ordered(values, np.float32)), affine)
+    found = _in_parts(partial(sample, volume, nearest=nearest), points).numpy()
     return found.astype(values.dtype) if nearest else found
+
+
+def _in_parts(read: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+    """`read` of so few points at a time that its steps stay in the processor's cache."""
+    values = torch.cat([read(part) for part in points.reshape(-1, 3).split(CACHED_POINTS)])
+    return values.view(*points.shape[:-1], *values.shape[1:])

@@ -17,13 +17,13 @@ _RAS = orientations.axcodes2ornt("RAS")
 def to_ras(data: np.ndarray, affine: np.ndarray) -> Volume:
     """The same voxels with their axes nearest to RAS, so that no result depends on the order in the file."""
     turn = orientations.io_orientation(affine)
-    turned = _c_ordered(orientations.apply_orientation(data, turn))
+    turned = c_ordered(orientations.apply_orientation(data, turn))
     return Volume(torch.as_tensor(turned), affine @ orientations.inv_ornt_aff(turn, data.shape))
 
 
-def _c_ordered(data: np.ndarray) -> np.ndarray:
-    """A copy made plane by plane, in the cache. In one piece, transposing 256 cubed takes four times as long."""
-    copy, axis = np.empty(data.shape, data.dtype), int(np.argmax(np.abs(data.strides[:2])))
+def c_ordered(data: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """A copy, made plane by plane: transposing 256 cubed in one piece takes four times as long."""
+    copy, axis = np.empty(data.shape, dtype or data.dtype), int(np.argmax(np.abs(data.strides[:2])))
     for source, target in zip(np.moveaxis(data, axis, 0), np.moveaxis(copy, axis, 0), strict=True):
         target[:] = source.copy("K")
     return copy
@@ -66,4 +66,4 @@ def save_on_scan_grid(labels: Volume, scan: Grid, path: Path) -> None:
     shape = tuple(np.array(scan.shape)[turn[:, 0].argsort()].tolist())
     ras = relabel_aligned(labels, Grid(shape, scan.affine @ orientations.inv_ornt_aff(turn, scan.shape)))
     data = orientations.apply_orientation(ras.data.cpu().numpy(), orientations.ornt_transform(_RAS, turn))
-    save(Volume(torch.as_tensor(_c_ordered(data.T).T), scan.affine), path)
+    save(Volume(torch.as_tensor(c_ordered(data.T).T), scan.affine), path)

@@ -160,18 +160,18 @@ def invert(warp: Volume, guess: Volume | None = None) -> Volume:
     """The displacements that undo `warp`, by Newton's method: on its own grid, or on that of `guess`."""
     guess = guess or warp.like(-0.5 * warp.data)
     points = grid_points(guess.grid).view(-1, 3)
-    table = warp.like(torch.cat([warp.data, _slopes(warp).flatten(0, 1)]))
+    slopes = warp.like(_slopes(warp).flatten(0, 1))
     found = points + guess.data.flatten(1).T
     unsolved = torch.arange(len(points))
     for attempt in range(30):
-        read = sample(table, found[unsolved], extend=True)
-        error = points[unsolved] - found[unsolved] - read[:3].T
+        reached = found[unsolved]
+        error = points[unsolved] - reached - sample(warp, reached, extend=True).T
         distance = error.norm(dim=1, keepdim=True)
         far = distance[:, 0] > 0.02
         unsolved, error, distance = unsolved[far], error[far], distance[far]
         if not len(unsolved):
             break
-        local = read[3:, far].view(3, 3, -1).permute(2, 1, 0) + torch.eye(3)
+        local = sample(slopes, reached[far], extend=True).view(3, 3, -1).permute(2, 1, 0) + torch.eye(3)
         step = torch.linalg.solve_ex(local, error).result.nan_to_num(0, 0, 0)
         reach = torch.minimum(4 * distance, distance.new_tensor(2.0))
         found[unsolved] += (
