@@ -42,6 +42,11 @@ def stages_for(stream: str) -> dict[str, Stage]:
     return {engine: stages[stream] for engine, stages in STAGES.items() if stream in stages}
 
 
+def stream_features() -> set[str]:
+    """The names of the features that streams give. Others, such as embeddings, only share a stream's QC."""
+    return {name for stages in STAGES.values() for stage in stages.values() for name in stage.feature_names}
+
+
 def default_streams() -> tuple[str, ...]:
     return tuple(stream for stream in STREAMS if any(stage.default for stage in stages_for(stream).values()))
 

@@ -10,7 +10,7 @@ from brainprep.core.layout import Layout
 from brainprep.core.records import Record
 from brainprep.core.scan import Scan
 from brainprep.engines.imported.versions import pooled
-from brainprep.engines.registry import STREAMS, stage_of, stages_for
+from brainprep.engines.registry import STREAMS, stage_of, stream_features
 from brainprep.steps.atlases import update_atlases
 from brainprep.steps.bids import describe_derivatives
 from brainprep.steps.judging import Records, set_judged_scans
@@ -32,7 +32,8 @@ def gather(plan: Plan) -> None:
         writer.remove(former)
         set_judged_scans(writer, plan, records, decisions)
         for feature, stream in _suppliers(writer, records).items():
-            _update(writer, plan, records, stream, feature)
+            changed = _update(writer, plan, records, stream, feature)
+            _drop_embeddings(writer, feature, changed)
         update_atlases(writer, layout)
     if layout.imported:
         return
@@ -75,9 +76,7 @@ def _suppliers(writer: Writer, records: Records) -> dict[str, str]:
     succeeded = {(s, r.engine) for found in records.values() for s, r in found.items() if r.status == "ok"}
     given = {stream: stage_of(engine, stream).feature_names for stream, engine in succeeded}
     suppliers = {feature: stream for stream in STREAMS for feature in given.get(stream, ())}
-    ours = {
-        name for stream in STREAMS for stage in stages_for(stream).values() for name in stage.feature_names
-    }
+    ours = stream_features()
     for name, feature in writer.features.items():
         still_gives = feature.stream not in given or name in given[feature.stream]
         if name in ours and feature.stream and (still_gives or name not in suppliers):
@@ -85,7 +84,9 @@ def _suppliers(writer: Writer, records: Records) -> dict[str, str]:
     return suppliers
 
 
-def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> None:
+def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: str) -> set[str]:
+    """Returns the scans whose values it has written or dropped."""
+    changed = set()
     own = {scan_id: found[stream] for scan_id, found in records.items() if stream in found}
     succeeded = {scan_id: record for scan_id, record in own.items() if record.status == "ok"}
     done = {scan_id: record for scan_id, record in succeeded.items() if _gives(record, stream, feature)}
@@ -97,10 +98,11 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
         )
         if all(record.status != "failed" for record in same_input):
             writer.drop(feature, scan_id)
+            changed.add(scan_id)
     if not done:
         if succeeded and feature in writer.features and not writer.stored(feature):
             writer.remove_feature(feature)  # another engine has taken over, which does not give it
-        return
+        return changed
     first = next(iter(done.values()))
     stage = stage_of(first.engine, stream)
     declared = replace(_edition(stage, feature, first), stream=stream)
@@ -117,6 +119,16 @@ def _update(writer: Writer, plan: Plan, records: Records, stream: str, feature: 
         if stored.get(scan_id) != sha256 or provenance[scan_id] != canonical(origin):
             values = _values(plan.layout, plan.scans[scan_id], record, stream, feature)
             writer.put(feature, scan_id, values, input_sha256=sha256, provenance=origin)
+            changed.add(scan_id)
+    return changed
+
+
+def _drop_embeddings(writer: Writer, source: str, scan_ids: set[str]) -> None:
+    """They were computed from values that the store no longer has. `brainprep embed` makes them again."""
+    for name in writer.features:
+        if source in (writer.recipe(name) or {}).get("computed_from", ()):
+            for scan_id in writer.stored(name).keys() & scan_ids:
+                writer.drop(name, scan_id)
 
 
 def _one_recipe(records: dict[str, Record], stream: str) -> Recipe:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Set
 
 from brainprep.core.records import Record
+from brainprep.engines.registry import stream_features
 from brainprep.steps.plan import Setup
 from brainprep.workflow.history import History
-from featurestore.derived import source_of
 from featurestore.errors import UsageError
 from featurestore.manifest import differences
 
@@ -28,7 +28,7 @@ def confirm_changes(
     manifest, lost = history.store.manifest, set()
     for name, feature in manifest.features.items():
         stream, stored = feature.stream, manifest.recipes[name]
-        if stream in setup.recipes and stored != setup.recipes[stream] and not source_of(stored):
+        if name in stream_features() and stream in setup.recipes and stored != setup.recipes[stream]:
             holders = history.inputs_by_feature[name].keys()
             changes.setdefault((stream, "; ".join(differences(stored, setup.recipes[stream]))), len(holders))
             lost |= holders - redoable

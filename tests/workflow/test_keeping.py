@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import product
 
 import pytest
 
+from brainprep.learn.transfer.inheritance import EMBEDDING_ENGINE
+from featurestore import Feature, Writer
 from featurestore.errors import ScanError, UsageError
 from tests.cases import mostly_full
 from tests.folders import bytes_in
@@ -109,6 +112,38 @@ def test_another_recipe_is_refused_at_once_if_a_scan_cannot_be_redone(cohort, fa
     cohort.tool_version = "2"
     with pytest.raises(UsageError, match="cannot be redone: sub-a"):
         cohort.session(change_recipe=True)
+
+
+@pytest.fixture
+def embedded(cohort):
+    """A finished cohort with an embedding of `vbm_roi`, and a feature of the user's own under the same QC."""
+    cohort.finish()
+    recipes = {"embedding": {"engine": EMBEDDING_ENGINE, "computed_from": {"vbm_roi": {}}}, "own": {"v": 1}}
+    with Writer(cohort.study.output / "store") as writer:
+        for name, recipe in recipes.items():
+            writer.define(replace(Feature.table(name, ["z"]), stream="vbm"), recipe)
+            for scan_id, checksum in writer.stored("vbm_roi").items():
+                writer.put(name, scan_id, [1.0], input_sha256=checksum)
+    return cohort
+
+
+def holders(cohort, name):
+    return cohort.study.store().table(name).dropna().index.tolist()
+
+
+def test_an_embedding_is_not_taken_for_another_recipe_of_its_stream(embedded):
+    embedded.study.add("c", 60)
+    assert embedded.finish() == ["native quasiraw sub-c", "native vbm sub-c"]
+    assert holders(embedded, "embedding") == holders(embedded, "own") == ["sub-a", "sub-b"]
+
+
+def test_a_redone_scan_loses_its_embedding_and_keeps_the_users_own_feature(embedded):
+    embedded.study.add("a", 70)
+    embedded.finish()
+    assert holders(embedded, "embedding") == ["sub-b"]
+    embedded.tool_version = "2"
+    embedded.finish(change_recipe=True)
+    assert holders(embedded, "embedding") == [] and holders(embedded, "own") == ["sub-a", "sub-b"]
 
 
 def test_labels_stay_without_their_table_and_follow_its_corrections(cohort):
