@@ -6,16 +6,6 @@ unexport PYTHONDONTWRITEBYTECODE
 # Idle threads must not spin while other workers need the cores. tests/conftest.py groups and orders the tests.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest
 PARALLEL_TESTS := $(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
-WORK := $(or $(BRAINPREP_BENCHMARKS),build/benchmarks)
-BENCHMARKS := volume_speed volume_accuracy volume_robustness ixi surface_speed surface_accuracy edits \
-	structures_accuracy structures_change structures_robustness structures_table longitudinal_change longitudinal_speed \
-	surface_change steps surface_resolution one_scan workflow_scale cohort store importing exports atlases width \
-	learn learn_speed learn_width pretrain_speed pretrain_methods pretrain_sites viewer \
-	"learn --ixi $(WORK)/ixi" "quality speed $(WORK)/quality-speed" \
-	"quality damage $(WORK)/quality-damage --quick" "quality wrong $(WORK)/quality-wrong" \
-	"quality age $(WORK)/ixi" "analysis errors $(WORK)/ixi" \
-	"analysis speed $(WORK)/ixi" "analysis memory $(WORK)/ixi" \
-	"analysis norms .venv-norms/bin/python"
 
 .PHONY: demo test test-full test-cluster lint docs benchmarks lock
 
@@ -50,11 +40,7 @@ docs: .venv/.dev
 
 benchmarks: .venv/.benchmarks .venv-peer/.ready .venv-norms/.ready
 	$(BIN)/brainprep templates
-	status=0; for name in $(BENCHMARKS); do \
-		echo "== $$name"; start=$$(date +%s); \
-		$(BIN)/python -m benchmarks.$$name || status=1; \
-		echo "== $$name took $$(($$(date +%s) - start)) s"; \
-	done; exit $$status
+	$(BIN)/python -m benchmarks
 
 # Pins what is installed here. It is a constraints file, so each platform takes only what it needs.
 lock: .venv/.dev .venv/.benchmarks
