@@ -65,6 +65,12 @@ def test_a_class_that_training_lacks_is_never_predicted(fit, model):
     assert (probabilities.argmax(1) == 2 * y).mean() > 0.75
 
 
+@pytest.mark.parametrize("width", [10, 200])
+def test_features_that_are_the_same_in_every_scan_predict_the_mean(fit, width):
+    x, y = np.ones((60, width), np.float32), problem(1)[1] + 40
+    np.testing.assert_allclose(fit("ridge", x, y)[0].predict(x)[:, 0], 40, rtol=1e-5)
+
+
 def test_an_elastic_net_too_large_for_memory_is_refused(fit, monkeypatch):
     monkeypatch.setattr(models, "ELASTIC_NET_VALUES", 100)
     with pytest.raises(UsageError, match="voxel_mm"):

@@ -107,7 +107,7 @@ def fit_classical(
         ), best
     try:
         x, back = _narrow(matrix) if model != "elastic-net" else (matrix.dense(), None)
-        settings = _settings(model, grid or {}, x.shape[1], float(x.var(0).sum()))
+        settings = _settings(model, grid or {}, x.shape[1], _total_variance(x))
         loss = loss or (search.log_loss if classes else search.absolute_error)
         with threadpool_limits(1) if x.size < _THREADED_VALUES else nullcontext():
             solution, best, held_out = search.search_linear(
@@ -137,6 +137,12 @@ def _narrow(matrix: DiskMatrix) -> tuple[np.ndarray, np.ndarray | None]:
     return vectors * lengths, vectors / lengths
 
 
+def _total_variance(x: np.ndarray) -> float:
+    """Zero if the rows differ only by rounding, which a penalty of that size would fit."""
+    variance = float(x.var(0).sum())
+    return variance if variance > 1e-12 * float(x[0] @ x[0]) else 0
+
+
 def _fit_svm(
     matrix: DiskMatrix, y: np.ndarray, classes: int, grid: dict[str, list[float]], folds: np.ndarray
 ) -> search.Searched:
@@ -151,7 +157,7 @@ def _fit_svm(
 
 def _settings(model: str, grid: dict[str, list[float]], width: int, variance: float) -> list[Setting]:
     """The user's grid, over one that follows the features' total variance, strongest penalty first."""
-    variance = variance or 1
+    variance, width = variance or 1, width or 1  # features can be the same in every scan
     usual: dict[str, dict[str, np.ndarray]] = {
         "ridge": {"alpha": variance * np.logspace(3, -3, 19)},
         "logistic": {"C": np.logspace(-1.5, 3, 10) / variance},
