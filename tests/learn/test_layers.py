@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.learn_speed import plain
 from brainprep.learn.networks.encoders import ENCODERS, build_encoder
-from brainprep.learn.networks.layers import Conv3d, Norm, NormPool
+from brainprep.learn.networks.layers import Conv3d, Norm, NormPool, PlainConv2d, PlainConv3d
 from brainprep.learn.networks.winograd import convolve
 from featurestore.errors import UsageError
 
@@ -57,6 +57,25 @@ def test_a_convolution_of_few_voxels_equals_the_stock_one(stride):
     ours, x = Conv3d(128, 8, 3, stride, 1), torch.randn(2, 128, 3, 4, 5)
     stock = plain(ours)
     assert_close(with_gradients(ours, x, ours.parameters()), with_gradients(stock, x, stock.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("layer", "sizes", "grid"),
+    [
+        (Conv3d, (128, 32, 3, 1, 1), (2, 2, 2)),
+        (Conv3d, (32, 64, 3, 2, 1), (5, 1, 5)),
+        (Conv3d, (1, 64, 7, 2, 3), (6, 14, 15)),
+        (PlainConv3d, (16, 8, 3, 1, 1), (2, 3, 2)),
+        (PlainConv2d, (32, 64, 3, 2, 1), (3, 1)),
+        (Conv3d, (32, 64, 3, 2, 1), (5, 6, 5)),
+    ],
+)
+def test_mixed_precision_has_the_gradients_of_float32_on_thin_grids(layer, sizes, grid):
+    torch.manual_seed(0)
+    convolution, x = layer(*sizes), torch.randn(32, sizes[0], *grid)
+    mixed = torch.autocast("cpu", torch.bfloat16)(lambda x: convolution(x).float())
+    weights = [convolution.weight]
+    assert_close(with_gradients(mixed, x, weights), with_gradients(convolution, x, weights), tolerance=0.02)
 
 
 @pytest.mark.parametrize("model", ["alexnet", "resnet18", "tiny-densenet", "sfcn"])

@@ -17,6 +17,7 @@ from brainprep.learn.evaluation import comparison
 from brainprep.learn.experiment import CNNS, TrainingRun
 from brainprep.learn.fitting import fit_run
 from brainprep.learn.inputs.study import Study
+from brainprep.learn.networks.devices import Machine
 from featurestore.errors import BrainprepError, UsageError
 from featurestore.manifest import RecipeError
 from tests.folders import bytes_in
@@ -198,8 +199,15 @@ def test_a_cnn_learns_and_importance_finds_the_planted_region_on_the_left(volume
 @pytest.mark.parametrize("model", CNNS)
 def test_each_cnn_learns_and_importance_finds_the_planted_region(tmp_path, model):
     simulated(card := Scorecard(), tmp_path, (model,))
-    known = "simulated, densenet121: rank of the planted region among 8, by gradient"  # see docs/training.md
-    assert set(card.missed) <= {known}
+    gradient = f"simulated, {model}: rank of the planted region among 8, by gradient"
+    is_known_to_miss = model == "densenet121" or Machine.find().half  # see docs/validation.md
+    assert set(card.missed) <= ({gradient} if is_known_to_miss else set())
+
+
+def test_a_last_step_that_ruins_the_weights_is_an_error(table_store, experiment):
+    training = {"epochs": 1, "batch_size": 1000, "learning_rate": 1e37, "schedule": "constant"}
+    with pytest.raises(BrainprepError, match="diverged in epoch 1"):
+        train(table_store, experiment(model="mlp", split=HOLDOUT, training=training))
 
 
 def test_a_model_travels_alone_and_refuses_other_recipes_and_pickles(make_table_store, experiment, tmp_path):

@@ -7,13 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
 
 _WINOGRAD_LANES = 16
 _WINOGRAD_LEAST_TILES = 16
 _CACHED_VALUES = 2**18
 
 
-class Conv3d(nn.Conv3d):
+class _Float32OnThinGrids(_ConvNd):
+    """In bfloat16, oneDNN (torch 2.13) gives wrong gradients, or crashes, on a grid as thin as the kernel."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        is_thin = min(input.shape[2:]) < self.kernel_size[0] + self.stride[0]
+        if not (is_thin and torch.is_autocast_enabled("cpu")):
+            return super()._conv_forward(input, weight, bias)
+        with torch.autocast("cpu", enabled=False):
+            return super()._conv_forward(input.float(), weight, bias).bfloat16()
+
+
+class PlainConv2d(_Float32OnThinGrids, nn.Conv2d):
+    pass
+
+
+class PlainConv3d(_Float32OnThinGrids, nn.Conv3d):
+    pass
+
+
+class Conv3d(PlainConv3d):
     """A cubic convolution without bias. It keeps channels last, and picks the quickest exact method."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 0) -> None:

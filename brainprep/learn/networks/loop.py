@@ -93,7 +93,8 @@ class Trainer:
         rate = learning_rate(self.settings, len(self.history) + 0.5)
         record = {"train": self._train_epoch(shared, train), "learning_rate": rate}
         self.history.append(record)
-        if not math.isfinite(record["train"]):
+        weights = l1_norm(self.objective).item()  # the last step shows in no loss
+        if not math.isfinite(record["train"] + weights):
             raise BrainprepError(
                 f"The loss diverged in epoch {len(self.history)}.", "Lower the learning rate."
             )

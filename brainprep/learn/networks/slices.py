@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from brainprep.learn.networks.layers import Norm
+from brainprep.learn.networks.layers import Norm, PlainConv2d
 from featurestore.errors import UsageError
 
 CENTRAL_SHARE = 70 / 121  # of the axial slices: the thesis's 70 on the VBM grid
@@ -54,7 +54,7 @@ def _named(**layers: nn.Module) -> nn.Sequential:
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return PlainConv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
 
 
 class _BasicBlock(nn.Module):

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from brainprep.learn.classical.search import Solution
 from brainprep.learn.networks.encoders import MLP_HIDDEN, UNET_WIDTHS, Shape, unet_level
-from brainprep.learn.networks.layers import Conv3d, Norm
+from brainprep.learn.networks.layers import Conv3d, Norm, PlainConv3d
 from brainprep.learn.pretraining import losses
 from brainprep.learn.pretraining.base import Context, Pretext, Step
 from brainprep.learn.pretraining.damage import damaged
@@ -33,7 +33,7 @@ def _volume_decoder(latent: int, shape: Shape) -> nn.Module:
     first = (_DECODER_WIDTHS[0], *start)
     layers: list[nn.Module] = [nn.Linear(latent, math.prod(first)), nn.Unflatten(1, first)]
     for grid, (inputs, outputs) in zip(grids, pairwise([*_DECODER_WIDTHS, 1]), strict=True):
-        layers += [Norm(inputs), nn.ReLU(), nn.Upsample(grid), nn.Conv3d(inputs, outputs, 3, padding=1)]
+        layers += [Norm(inputs), nn.ReLU(), nn.Upsample(grid), PlainConv3d(inputs, outputs, 3, padding=1)]
     return nn.Sequential(*layers)
 
 
