@@ -38,6 +38,7 @@ UNTIMED: list[list[Benchmark]] = [
     [("volume_accuracy",)],
     [("quality", "damage", WORK / "quality-damage", "--quick")],
     [("surface_resolution",), ("quality", "age", IXI), ("analysis", "errors", IXI), ("learn", "--ixi", IXI)],
+    [("analysis", "memory", IXI)],
     [("learn",)],
     [("pretrain_sites",)],
     [("quality", "wrong", WORK / "quality-wrong")],
@@ -45,9 +46,10 @@ UNTIMED: list[list[Benchmark]] = [
     [("surface_accuracy",)],
     [("edits",)],
     [("volume_robustness",)],
+    [("learn_speed", "memory", "--voxels", 65_000)],
+    [("exports",)],
 ]
 LAST: list[Benchmark] = [
-    ("exports",),
     ("atlases",),
     ("viewer",),
     ("width",),
@@ -57,9 +59,8 @@ LAST: list[Benchmark] = [
     ("importing",),
     ("quality", "speed", WORK / "quality-speed"),
     ("analysis", "speed", IXI),
-    ("analysis", "memory", IXI),
     ("analysis", "norms", ROOT / ".venv-norms/bin/python"),
-    ("learn_speed",),
+    ("learn_speed", "cnn", "loading", "kernels", "scores", "search"),
     ("learn_width",),
     ("pretrain_speed",),
 ]

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -24,23 +25,27 @@ class Cost(NamedTuple):
     peak_gb: float
 
 
-def cost_of(command: Sequence[object], **popen: Any) -> Cost:
-    """Wall time of a whole process, and the peak memory of the largest process under it."""
-    start = time.perf_counter()
+def _usage(command: Sequence[object], **popen: Any) -> resource.struct_rusage:
+    """Run a process, and return what it and those under it used."""
     process = subprocess.Popen([str(word) for word in command], **popen)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
+    return usage
+
+
+def cost_of(command: Sequence[object], **popen: Any) -> Cost:
+    """Wall time of a whole process, and the peak memory of the largest process under it."""
+    start = time.perf_counter()
+    usage = _usage(command, **popen)
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
 
 
 def processor_seconds(command: Sequence[object]) -> float:
     """Of a whole process and those under it. Other work on the machine hardly changes it."""
-    before = os.times()
-    cost_of(command)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+    usage = _usage(command)
+    return usage.ru_utime + usage.ru_stime
 
 
 class Scorecard:
