@@ -48,6 +48,7 @@ UNTIMED: list[list[Benchmark]] = [
     [("volume_robustness",)],
     [("learn_speed", "memory", "--voxels", 65_000)],
     [("exports",)],
+    [("step_bounds",)],
 ]
 LAST: list[Benchmark] = [
     ("atlases",),
