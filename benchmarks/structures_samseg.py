@@ -1,4 +1,4 @@
-"""Structures beside SAMSEG's, on the same images. Its ten runs take 100 minutes of one core, and are kept.
+"""Structures beside SAMSEG's, on the same images. Its ten runs take 80 minutes of one core, and are kept.
 
 SAMSEG needs an environment of its own: `pip install --pre samseg==0.4a0 'numpy<2'`. Give its `run_samseg`
 as the argument.
