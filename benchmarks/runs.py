@@ -90,10 +90,20 @@ def derivative(output: Path, name: str, role: str) -> Path:
     return Layout(output).derivative(Scan(f"sub-{name}", f"sub-{name}", None, Path()), role)
 
 
-def run_peer(script: str, jobs: Sequence[Sequence[object]], *, processes: int, threads: int) -> Cost:
-    """Whole processes, side by side. They get the memory setting that speeds up ours."""
+def run_peer(
+    script: str, jobs: Sequence[Sequence[object]], *, processes: int, threads: int, limit: int = 3600
+) -> Cost:
+    """Whole processes, side by side, of `limit` seconds at most. They get our faster memory setting."""
     env = os.environ | dict.fromkeys(_THREAD_SETTINGS, str(threads)) | {"THP_MEM_ALLOC_ENABLE": "1"}
-    command = [PEER_PYTHON, "-W", "ignore", ROOT / "benchmarks/peers" / script]
+    command = [
+        "timeout",
+        "--foreground",
+        limit,
+        PEER_PYTHON,
+        "-W",
+        "ignore",
+        ROOT / "benchmarks/peers" / script,
+    ]
     start = time.perf_counter()
     with ThreadPoolExecutor(processes) as pool:
         costs = list(pool.map(lambda arguments: cost_of([*command, *arguments], env=env), jobs))

@@ -1,7 +1,12 @@
-"""Surfaces, and all three streams, of a 1 mm head on 2 cores, beside the peers. Takes 10 minutes."""
+"""Surfaces, and all three streams, of a 1 mm head on 2 cores, beside the peers. Takes 13 minutes at most."""
 
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from subprocess import CalledProcessError
+
+import numpy as np
 
 from benchmarks.harness import Scorecard, cost_of
 from benchmarks.runs import (
@@ -18,6 +23,18 @@ from benchmarks.runs import (
 from brainprep.engines.native import files
 from brainprep.engines.native.surface.filling import fill_hemisphere
 from brainprep.engines.native.volume import relabel_aligned, resample_aligned, respace
+
+STALLED_SECONDS = 600
+
+
+def cat_surf_seconds(labels: Path) -> float:
+    """NaN if the chain stalls or fails, as it does on some hemispheres."""
+    try:
+        return run_peer(
+            "cat_surf_chain.py", [[labels]], processes=1, threads=1, limit=STALLED_SECONDS
+        ).seconds
+    except CalledProcessError:
+        return np.nan
 
 
 def main() -> None:
@@ -43,12 +60,13 @@ def main() -> None:
         half = fill_hemisphere(scale, atlas, left=side == "L").scale
         half = resample_aligned(half, respace(half.grid, 0.5))
         files.save(half.like(half.data.clamp(1, 3)), work / f"{side}.nii")
-    peer = run_peer("cat_surf_chain.py", [[work / f"{side}.nii"] for side in "LR"], processes=2, threads=1)
-    card.note("cat-surf chain, a process a hemisphere: seconds", peer.seconds)
-    card.target("Times faster than the cat-surf chain", peer.seconds / ours.seconds, ">=", 5)
-    card.target(
-        "All three streams, times faster than both", (chain.seconds + peer.seconds) / whole.seconds, ">=", 22
-    )
+    with ThreadPoolExecutor(2) as pool:
+        hemispheres = list(pool.map(cat_surf_seconds, [work / f"{side}.nii" for side in "LR"]))
+    for side, seconds in zip("LR", hemispheres, strict=True):
+        card.note(f"cat-surf chain, a process a hemisphere: {side}, seconds", seconds)
+    peer = float(np.nanmax(hemispheres))  # a stall is not counted against the peer
+    card.target("Times faster than the cat-surf chain", peer / ours.seconds, ">=", 5)
+    card.target("All three streams, times faster than both", (chain.seconds + peer) / whole.seconds, ">=", 22)
     card.target("Peak memory, GB", ours.peak_gb, "<", 2)
     card.finish()
 
