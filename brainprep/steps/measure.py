@@ -23,6 +23,7 @@ from brainprep.templates.resources import resources_of
 from featurestore.errors import ScanError
 from featurestore.image_files import load_nifti
 from qc.files import read_measures
+from qc.images import load
 from qc.measure import CorticalMesh, ScanImages, measure_scan
 
 _IMAGES = ("mask", "lesion", "corrected", "quasiraw", "tissues", "atlas", "structures", "vbm")
@@ -60,7 +61,7 @@ def derived_images(
     """The fields of `ScanImages` that the files of these successful records give."""
     paths = _derivatives(layout, scan, records)
     with ThreadPoolExecutor(threads) as pool:
-        volumes = {role: pool.submit(load_nifti, paths[role]) for role in _IMAGES if role in paths}
+        volumes = {role: pool.submit(_decoded, paths[role]) for role in _IMAGES if role in paths}
         meshes = {side: pool.submit(_hemisphere, paths, side) for side in "LR" if paths.keys() >= _SURFACES}
     images: dict[str, Any] = {role: volume.result() for role, volume in volumes.items()}
     if meshes:
@@ -68,6 +69,13 @@ def derived_images(
     if "xhemi" in paths:
         images["xhemi"] = np.load(paths["xhemi"])
     return images
+
+
+def _decoded(path: Path) -> nib.Nifti1Image:
+    """As an array, so that the file's bytes are not kept beside it."""
+    image = load(load_nifti(path))
+    assert image is not None
+    return nib.Nifti1Image(image.data, image.affine)
 
 
 def _derivatives(layout: Layout, scan: Scan, records: Mapping[str, Record]) -> dict[str, Path]:

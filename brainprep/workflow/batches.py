@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 
-from brainprep.core.allocator import keep_freed_memory
+from brainprep.core.allocator import keep_freed_memory, release_freed_memory
 from brainprep.core.records import Record
 from brainprep.steps.measure import measure
 from brainprep.steps.measure_runs import measure_runs
@@ -38,6 +38,7 @@ class Batch:
         self.journal = journal(plan, rule, name)
         self.journal.parent.mkdir(parents=True, exist_ok=True)
         self.attempts: dict[tuple[str, str], set[int]] = defaultdict(set)  # that started a scan's step
+        self.keeps_memory = False
         for scan_id, step, number in read_journal(plan, rule, name):
             self.attempts[scan_id, step].add(int(number))
 
@@ -46,6 +47,7 @@ class Batch:
         shapes = (scan_shape(self.plan.scans[scan_id].path) for scan_id in self.scan_ids)
         if self.attempt < LAST_ATTEMPT and all(prod(shape) <= _MOST_VOXELS_KEPT for shape in shapes):
             keep_freed_memory()
+            self.keeps_memory = True
 
     def run(self) -> bool:
         """False if a step is worth another attempt."""
@@ -116,6 +118,8 @@ class Batch:
 
     @contextmanager
     def started(self, scan_id: str, step: str) -> Iterator[None]:
+        if not self.keeps_memory:
+            release_freed_memory()
         with self.journal.open("a") as file:
             print(scan_id, step, self.attempt, file=file)
         started_before = bool(self.attempts[scan_id, step])
