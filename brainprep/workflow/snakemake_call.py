@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -69,7 +70,14 @@ class SnakemakeCall:
             parser, options = _parse([*words, "--directory", directory])
             if not self._has_own_options:  # the timer of this limit delays the exit by a second
                 options.max_jobs_per_timespan = None
-            return bool(args_to_api(options, parser))
+            succeeded = bool(args_to_api(options, parser))
+        if options.targets and not succeeded:
+            print(
+                f"Snakemake was asked to make: {' '.join(options.targets)}. If that belongs to an option, "
+                "join its values with commas, as in --streams quasiraw,vbm.",
+                file=sys.stderr,
+            )
+        return succeeded
 
 
 def _typed(arguments: Sequence[str]) -> Namespace:

@@ -25,6 +25,12 @@ def test_a_wrong_call_starts_nothing(study, arguments, message):
     assert not study.output.exists()
 
 
+def test_a_value_after_a_space_is_named_as_the_cause(study):
+    said = study.run("--streams", "quasiraw", "vbm", status=1)
+    assert "asked to make: vbm" in said and "commas" in said
+    assert study.calls() == []
+
+
 def test_slurm_is_not_asked_for_where_there_is_none(study):
     study.output = study.folder / "plain"
     (study.folder / "which").symlink_to(shutil.which("which"))  # Snakemake's plugin calls it
