@@ -74,7 +74,7 @@ class SnakemakeCall:
         if options.targets and not succeeded:
             print(
                 f"Snakemake was asked to make: {' '.join(options.targets)}. If that belongs to an option, "
-                "join its values with commas, as in --streams quasiraw,vbm.",
+                "join its values with commas, not spaces.",
                 file=sys.stderr,
             )
         return succeeded

@@ -155,7 +155,7 @@ def test_two_reviewers_keep_each_other_s_ratings(viewer, tab):
 
 
 def test_ratings_outlive_the_server(viewer, tab):
-    tab.expected_errors = ["net::ERR_"]  # which one depends on when the connection closes
+    tab.expected_errors = ["ERR_CONNECTION", "ERR_EMPTY_RESPONSE", "ERR_SOCKET_NOT_CONNECTED"]
     with served(viewer[0]) as address:
         tab.open(f"{address}?review=sub-a")
     tab.press("b")
