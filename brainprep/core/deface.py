@@ -52,4 +52,6 @@ def near_brain(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     margin_voxels = np.maximum(MARGIN_MM / spacing_mm, MARGIN_VOXELS)
     outside = mask[:: steps[0], :: steps[1], :: steps[2]] == 0
     near = ndimage.distance_transform_edt(outside, steps / margin_voxels) <= 1
-    return near[np.ix_(*(np.arange(size) // step for size, step in zip(mask.shape, steps, strict=True)))]
+    for axis in (2, 1, 0):
+        near = near.take(np.arange(mask.shape[axis]) // steps[axis], axis)
+    return near

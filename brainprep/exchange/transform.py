@@ -11,7 +11,8 @@ from nibabel.affines import from_matvec
 from torch import Tensor
 
 from brainprep.engines.native.files import c_ordered, load_warp
-from brainprep.engines.native.volume import CACHED_POINTS, Volume, resample_aligned, sample, transform
+from brainprep.engines.native.interpolate import CACHED_POINTS
+from brainprep.engines.native.volume import Volume, resample_aligned, sample, transform
 from brainprep.engines.native.warp import invert
 from brainprep.exchange.derivatives import Derivatives
 from featurestore.errors import UsageError

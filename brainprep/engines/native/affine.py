@@ -7,8 +7,9 @@ import torch
 from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
+from brainprep.engines.native import interpolate
 from brainprep.engines.native.filters import dilate, gradient
-from brainprep.engines.native.volume import Volume, sample_unit, to_unit, transform, voxel_points
+from brainprep.engines.native.volume import Volume, to_voxels, transform, voxel_points, within
 
 SEARCH_MM = 8.0
 ITERATIONS = 30
@@ -46,7 +47,7 @@ class _Level:
         to_world = moving.data.new_tensor(np.linalg.inv(moving.affine)[:3, :3].T)
         values = moving.data / moving.data.max()
         self.channels = torch.cat([values[None], torch.tensordot(to_world, gradient(values), 1)])
-        self.to_unit = to_unit(moving.grid)
+        self.grid = moving.grid
         self.lesion = None if lesion is None else lesion.shrink(spacing_mm).data
 
     def fit(self, pose: Pose, *, iterations: int = ITERATIONS, rigid: bool = False) -> Pose:
@@ -57,13 +58,13 @@ class _Level:
         return pose
 
     def _step(self, pose: Pose, rigid: bool) -> tuple[Pose, float]:
-        unit = transform(self.to_unit @ pose.to_scan, self.points)
-        read = sample_unit(self.channels, unit, extend=True)
-        seen = unit.abs().amax(1) < 1  # what lies outside the field of view is unknown, not dark
+        voxels = transform(to_voxels(self.grid) @ pose.to_scan, self.points).T
+        read = interpolate.linear(self.channels, voxels, extend=True)
+        seen = within(self.grid, voxels)  # what lies outside the field of view is unknown, not dark
         if self.lesion is not None:
-            seen &= sample_unit(self.lesion, unit) < MOST_LESION
-        arm = (self.points * unit.new_tensor(pose.scale)).T
-        slope = unit.new_tensor(pose.rotation.T) @ read[1:]
+            seen &= interpolate.linear(self.lesion, voxels) < MOST_LESION
+        arm = (self.points * voxels.new_tensor(pose.scale)).T
+        slope = voxels.new_tensor(pose.rotation.T) @ read[1:]
         turn = torch.linalg.cross(arm, slope, dim=0) / BRAIN_RADIUS_MM
         stretch = arm * slope * (not rigid) / BRAIN_RADIUS_MM
         rows = torch.cat([turn, slope, stretch, read[:1], self.target[None]])

@@ -76,13 +76,14 @@ def spline_coefficients(data: Tensor) -> Tensor:
 
 def gradient(data: Tensor) -> Tensor:
     """Central differences per voxel step, stacked on a new first axis; zero on the faces."""
-    result = data.new_zeros((3, *data.shape))
-    for axis in range(3):
-        dim, inner = axis - 3, data.shape[axis - 3] - 2
-        torch.sub(
-            data.narrow(dim, 2, inner), data.narrow(dim, 0, inner), out=result[axis].narrow(dim, 1, inner)
-        )
-    return result.mul_(0.5)
+    result, halves = data.new_empty((3, *data.shape)), (0.5 * data).contiguous()
+    for slopes, dim in zip(result, (-3, -2, -1), strict=True):
+        # As one long row, which is faster than many short ones. It wraps round only on the faces.
+        row, step = halves.view(-1), halves.stride(dim)
+        torch.sub(row[2 * step :], row[: -2 * step], out=slopes.view(-1)[step:-step])
+        for face in (0, -1):
+            slopes.select(dim, face).zero_()
+    return result
 
 
 def dilate(data: Tensor, steps: int = 1) -> Tensor:

@@ -32,11 +32,11 @@ def log_bias_field(image: Volume, mask: Tensor) -> Volume:
         asks = [(basis**3 / (basis**2).sum(1, keepdim=True)).T for basis in bases]
         weight = along_axes(mask.float(), [(basis**2).T for basis in bases]).clamp(min=1e-6)
         for _ in range(ITERATIONS):
-            current = logs - field.view(-1)[inside]
-            residual.view(-1)[inside] = current - _sharpened(current)
+            current = logs - field.take(inside)
+            residual.put_(inside, current - _sharpened(current))
             update = along_axes(along_axes(residual, asks) / weight, bases)
             field += update
-            if update.view(-1)[inside].std() < TOLERANCE:
+            if update.take(inside).std() < TOLERANCE:
                 break
     return image.like(field - field[mask].mean())
 
@@ -55,7 +55,7 @@ def _sharpened(logs: Tensor) -> Tensor:
     offset = (padded - BINS) // 2
     position = (logs - low) / width + offset
     left, share = position.long(), position.frac()
-    histogram = torch.bincount(left, 1 - share, padded) + torch.bincount(left + 1, share, padded)
+    histogram = torch.bincount(left, 1 - share, padded) + torch.bincount(left, share, padded).roll(1)
     bins = torch.arange(padded, dtype=torch.float64)
     kernel = torch.exp(-4 * math.log(2) * (torch.minimum(bins, padded - bins) * width / BIAS_FWHM) ** 2)
     blur = torch.fft.rfft(kernel / kernel.sum()).real
@@ -63,4 +63,4 @@ def _sharpened(logs: Tensor) -> Tensor:
     moments = torch.stack([sharp, sharp * (low + (bins - offset) * width)])
     mass, moment = torch.fft.irfft(torch.fft.rfft(moments) * blur)
     expected = (moment / mass.clamp(min=1e-9)).float()
-    return torch.lerp(expected[left], expected[left + 1], share)
+    return torch.lerp(expected.index_select(0, left), expected[1:].index_select(0, left), share)

@@ -24,20 +24,25 @@ def regional_sums(fractions: Tensor, ids: Tensor, points: Tensor) -> np.ndarray:
 
     `ids` has a row for each tissue.
     """
-    present = (fractions > 0).any(0).nonzero()[:, 0]
-    fractions, ids, points = fractions[:, present].double(), ids[:, present].long(), points[present]
-    sheet_of = _sheets()
-    sheets = sheet_of[ids[0]] * (ids == ids[0]).all(0)
-    sums = _sums(fractions * (sheets == 0), ids, points[:, 0])
-    shared = sheets.nonzero()[:, 0]
-    fractions, ids, points, sheets = fractions[:, shared], ids[0, shared], points[shared], sheets[shared]
+    present = (fractions.amax(0) > 0).nonzero()[:, 0]
+    fractions, ids, points = _columns(present, fractions, ids, points.T)
+    fractions, ids, sheet_of = fractions.double(), ids.long(), _sheets()
+    sheets = sheet_of.index_select(0, ids[0]) * (ids == ids[0]).all(0)
+    sums = _sums(fractions * (sheets == 0), ids, points[0])
+    fractions, ids, points, sheets = _columns(sheets.nonzero()[:, 0], fractions, ids[0], points, sheets)
     offsets = BORDER_MM * torch.cat([torch.eye(3), -torch.eye(3)])
     for offset in offsets:
-        near = atlas_ids_at(points + offset).long()
-        near = torch.where(sheet_of[near] == sheets, near, ids)
-        sums = sums + _sums(fractions, near, points[:, 0] + offset[0]) / len(offsets)
+        moved = points + offset[:, None]
+        near = atlas_ids_at(moved.T).long()
+        near = torch.where(sheet_of.index_select(0, near) == sheets, near, ids)
+        sums = sums + _sums(fractions, near, moved[0]) / len(offsets)
     columns = [sums[:, r.atlas_id, int(r.left)] if r.midline else sums[:, r.atlas_id].sum(1) for r in REGIONS]
     return np.stack(columns, 1).ravel()
+
+
+def _columns(indices: Tensor, *tables: Tensor) -> list[Tensor]:
+    """As `table[..., indices]` of each, which is several times slower."""
+    return [table.gather(-1, indices.expand(*table.shape[:-1], -1)) for table in tables]
 
 
 def _sheets() -> Tensor:

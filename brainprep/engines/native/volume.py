@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
+from brainprep.engines.native import interpolate
 from brainprep.engines.native.filters import along_axes, b_spline, gaussian, spline_coefficients
 from featurestore.grids import Grid
 
 IDENTITY = np.eye(4)
-CACHED_POINTS = 2**16  # a long chain of operations on so many stays in the processor's cache
 RESAMPLED_PLANES = 8  # at a time: the points of a whole grid take three times the image's memory
 
 
@@ -85,8 +85,9 @@ def bounding_box(mask: Tensor, margin: np.ndarray | int = 0) -> tuple[slice, ...
 def grid_points(grid: Grid, matrix: np.ndarray = IDENTITY, planes: slice = slice(None)) -> Tensor:
     """`matrix` applied to the world position of every voxel, as `(X, Y, Z, 3)`. `planes` are along X."""
     columns = torch.tensor((matrix @ grid.affine)[:3].T, dtype=torch.float32)
-    x, y, z = (torch.arange(n)[:, None] * columns[axis] for axis, n in enumerate(grid.shape))
-    return (x[planes, None] + y + columns[3])[:, :, None] + z
+    x, y, z = (columns[axis, :, None] * torch.arange(n) for axis, n in enumerate(grid.shape))
+    rows = x[:, planes, None] + y[:, None] + columns[3, :, None, None]
+    return (rows[..., None] + z[:, None, None]).movedim(0, -1)  # in memory, one coordinate after another
 
 
 def transform(matrix: np.ndarray, points: Tensor) -> Tensor:
@@ -104,45 +105,35 @@ def corners(grid: Grid) -> np.ndarray:
     return apply_affine(grid.affine, list(product(*((-0.5, n - 0.5) for n in grid.shape))))
 
 
-def to_unit(grid: Grid) -> np.ndarray:
-    """World millimetres to `grid_sample`'s coordinates: -1 to 1 across the grid, last axis first."""
-    scale = 2 / np.array(grid.shape)
-    return (from_matvec(np.diag(scale), scale / 2 - 1) @ np.linalg.inv(grid.affine))[[2, 1, 0, 3]]
+def to_voxels(grid: Grid) -> np.ndarray:
+    return np.linalg.inv(grid.affine)
 
 
-def sample_unit(data: Tensor, unit: Tensor, *, nearest: bool = False, extend: bool = False) -> Tensor:
-    """Read `data` at points in the coordinates of `to_unit`.
-
-    Outside it is zero, or with `extend` the edge.
-    """
-    # On a CPU, grid_sample runs one thread for each batch item, so the points are dealt into a batch.
-    count = unit.numel() // 3
-    parts = torch.get_num_threads()
-    flat = unit.reshape(-1, 3)
-    if count % parts:
-        flat = functional.pad(flat, (0, 0, 0, -count % parts))
-    values = functional.grid_sample(
-        data.float().reshape(1, -1, *data.shape[-3:]).expand(parts, -1, -1, -1, -1),
-        flat.view(parts, 1, 1, -1, 3),
-        mode="nearest" if nearest else "bilinear",
-        padding_mode="border" if extend else "zeros",
-        align_corners=False,
-    )
-    return values.transpose(0, 1).flatten(1)[:, :count].reshape(*data.shape[:-3], *unit.shape[:-1])
+def within(grid: Grid, voxels: Tensor) -> Tensor:
+    """Which of the `(3, points)` positions, in voxels, lie in the grid's field of view."""
+    size = voxels.new_tensor(grid.shape)[:, None]
+    return ((voxels + 0.5).mul_(2 / size).sub_(1)).abs_().amax(0) < 1
 
 
 def sample(volume: Volume, points: Tensor, *, nearest: bool = False, extend: bool = False) -> Tensor:
-    """Trilinear values at world points, channels first."""
-    return sample_unit(volume.data, transform(to_unit(volume.grid), points), nearest=nearest, extend=extend)
+    """Trilinear values at world points, channels first. Outside it is zero, or with `extend` the edge."""
+    read = interpolate.nearest if nearest else interpolate.linear
+    return read(volume.data, transform(to_voxels(volume.grid), points).movedim(-1, 0), extend=extend)
+
+
+def sample_cubic(volume: Volume, points: Tensor) -> Tensor:
+    """Cubic B-spline values at world points."""
+    return interpolate.cubic(volume.data, transform(to_voxels(volume.grid), points).movedim(-1, 0))
 
 
 def resample(volume: Volume, grid: Grid, matrix: np.ndarray = IDENTITY, *, nearest: bool = False) -> Volume:
     """`volume` on `grid`, where `matrix` takes the grid's world to the volume's."""
-    data, to_source = volume.data.float(), to_unit(volume.grid) @ matrix
+    read = interpolate.nearest if nearest else interpolate.linear
+    data, to_source = volume.data.float().contiguous(), to_voxels(volume.grid) @ matrix
     result = data.new_empty((*data.shape[:-3], *grid.shape))
     for start in range(0, grid.shape[0], RESAMPLED_PLANES):
         planes = slice(start, start + RESAMPLED_PLANES)
-        result[..., planes, :, :] = sample_unit(data, grid_points(grid, to_source, planes), nearest=nearest)
+        result[..., planes, :, :] = read(data, grid_points(grid, to_source, planes).movedim(-1, 0))
     return Volume(result, grid.affine)
 
 
@@ -199,28 +190,9 @@ def relabel_aligned(labels: Volume, grid: Grid) -> Volume:
     grows = grid.shape[2] > labels.grid.shape[2]
     for axis in (2, 1, 0) if grows else (0, 1, 2):
         position = torch.arange(grid.shape[axis]) * index[axis, axis] + index[axis, 3]
-        data = data.index_select(axis, (position + 1.501).long().clamp(0, data.shape[axis] - 1))
+        nearest = (position + 1.501).long().clamp(0, data.shape[axis] - 1)
+        if axis == 2:
+            data = data.gather(2, nearest.expand(*data.shape[:2], -1))  # `index_select` is slower along it
+        else:
+            data = data.index_select(axis, nearest)
     return Volume(data, grid.affine)
-
-
-def sample_cubic(volume: Volume, points: Tensor) -> Tensor:
-    """Cubic B-spline values at world points, from eight trilinear reads (Sigg and Hadwiger, 2005)."""
-    coefficients, to_voxels = spline_coefficients(volume.data), np.linalg.inv(volume.affine)[[2, 1, 0, 3]]
-    parts = points.reshape(-1, 3).split(CACHED_POINTS)
-    values = [_spline_values(coefficients, transform(to_voxels, part).T) for part in parts]
-    return torch.cat(values).view(points.shape[:-1])
-
-
-def _spline_values(coefficients: Tensor, index: Tensor) -> Tensor:
-    base = index.floor()
-    t = index - base
-    first, last = (1 - t) ** 3 / 6, t**3 / 6
-    low = first + (3 * t**3 - 6 * t**2 + 4) / 6
-    weights = (low, 1 - low)
-    size = t.new_tensor(coefficients.shape[::-1])[:, None]
-    taps = [(2 * tap + 1) / size - 1 for tap in (base - first / low, base + 1 + last / (1 - low))]
-    values = torch.zeros_like(t[0])
-    for i, j, k in product((0, 1), repeat=3):
-        read = sample_unit(coefficients, torch.stack([taps[i][0], taps[j][1], taps[k][2]], -1), extend=True)
-        values.addcmul_(read, weights[i][0] * weights[j][1] * weights[k][2])
-    return values

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from brainprep.engines.native import interpolate
 from brainprep.engines.native.filters import along_axes, dilate, gaussian, gradient
 from brainprep.engines.native.volume import (
     Volume,
@@ -19,8 +20,7 @@ from brainprep.engines.native.volume import (
     resample_aligned,
     respace,
     sample,
-    sample_unit,
-    to_unit,
+    to_voxels,
 )
 from featurestore.errors import ScanError
 from featurestore.grids import Grid
@@ -45,18 +45,18 @@ class Pullback:
     def __init__(self, image: Grid, field: Grid) -> None:
         self.up = interpolation(field, image)  # for `along_axes`, as is `down`
         self.down = [matrix.T / matrix.sum(0)[:, None].clamp(min=1e-6) for matrix in self.up]
-        self._image_unit, self._field_unit = to_unit(image), to_unit(field)
-        self._image_points = grid_points(image, self._image_unit)
-        self._field_points = grid_points(field, self._field_unit)
+        self._to_image, self._to_field = to_voxels(image), to_voxels(field)
+        self._image_voxels = grid_points(image, self._to_image).movedim(-1, 0)
+        self._field_voxels = grid_points(field, self._to_field).movedim(-1, 0)
 
     def warped(self, image: Tensor, field: Tensor) -> Tensor:
-        shift = along_axes(_times(self._image_unit, field), self.up)
-        return sample_unit(image, self._image_points + shift.movedim(0, -1), extend=True)
+        shift = along_axes(_times(self._to_image, field), self.up)
+        return interpolate.linear(image, shift.add_(self._image_voxels), extend=True)
 
     def composed(self, field: Tensor, step: Tensor) -> Tensor:
         """The displacements of `step` followed by `field`."""
-        points = self._field_points + _times(self._field_unit, step).movedim(0, -1)
-        return step + sample_unit(field, points, extend=True)
+        voxels = self._field_voxels + _times(self._to_field, step)
+        return step + interpolate.linear(field, voxels, extend=True)
 
 
 def no_warp(grid: Grid) -> Volume:

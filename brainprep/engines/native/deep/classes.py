@@ -18,8 +18,9 @@ from brainprep.engines.native.volume import (
     Volume,
     bounding_box,
     sample,
-    to_unit,
+    to_voxels,
     transform,
+    within,
 )
 from featurestore.errors import ScanError
 
@@ -47,7 +48,7 @@ class DeepPriors(NamedTuple):
 def place_priors(mask: Tensor, aligned_points: Tensor, field: Volume) -> DeepPriors:
     """`aligned_points` are the mask's voxels after the affine, and `field` takes them on to the atlas."""
     atlas = deep_atlas().priors
-    in_grid = transform(to_unit(GRID), aligned_points).abs().amax(1) < 1
+    in_grid = within(GRID, transform(to_voxels(GRID), aligned_points).T)
     points = aligned_points[in_grid]
     points += sample(field, points, extend=True).T
     near = sample(atlas.like(atlas.data[: len(STRUCTURES)].sum(0)), points) > SMALLEST_PRIOR
