@@ -19,7 +19,7 @@ def main() -> None:
             for name, more in (("alone", []), ("both", ["--longitudinal"]))
         )
     card.note("Seconds for the two alone, on one core", alone.seconds)
-    card.note("Peak memory with --longitudinal, GB", both.peak_gb)
+    card.target("Peak memory with --longitudinal, GB", both.peak_gb, "<", 2)
     card.target("With --longitudinal, over the two alone", both.seconds / alone.seconds, "<=", 1.5)
     card.finish()
 

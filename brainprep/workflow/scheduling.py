@@ -70,7 +70,7 @@ class JobResources:
 
     def threads(self, cores: int | None) -> int:
         """One thread a scan is the most efficient. Only a cohort smaller than the machine gets more."""
-        spare = min((cores or 1) // len(self.plan.scans), max(cost.most_threads for cost in self._costs))
+        spare = min((cores or 1) // self._most_jobs, max(cost.most_threads for cost in self._costs))
         return self.plan.config.threads or max(spare, *(cost.threads for cost in self._costs))
 
     def memory_mb(self, name: str, attempt: int) -> int:
@@ -89,6 +89,11 @@ class JobResources:
     def gpus(self, attempt: int) -> int:
         computes = any(self.plan.stage(s).uses_device for s in self.plan.steps_of(self.rule) if s != MEASURE)
         return int(computes and attempt < LAST_ATTEMPT and self.plan.config.device == "cuda")
+
+    @property
+    def _most_jobs(self) -> int:
+        scans = self.plan.scans.values()
+        return len({scan.participant_id for scan in scans}) if self.rule == PERSON else len(scans)
 
     @cached_property
     def _costs(self) -> list[Cost]:

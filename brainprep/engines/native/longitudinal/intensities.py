@@ -27,9 +27,7 @@ def scanner_effects(template: Tensor, differences: Tensor, weight: Tensor) -> Te
     Images have voxels of 1 mm and white matter near 1, and `differences` has a channel for each visit.
     """
     regressors = _regressors(template)
-    blocks = _in_blocks(regressors * weight)
-    products = blocks @ blocks.mT
-    moments = blocks @ _in_blocks(differences * weight).mT
+    products, moments = _block_sums(regressors, differences, weight)
     fitted = torch.zeros_like(moments)
     windows = [(_LOCAL, BIAS_SIGMA_MM), (_ALL, WIDE_SIGMA_MM)]
     inverses = [_inverse(products[..., rows, :][..., rows], sigma_mm) for rows, sigma_mm in windows]
@@ -38,21 +36,35 @@ def scanner_effects(template: Tensor, differences: Tensor, weight: Tensor) -> Te
         unexplained = (moments - products @ fitted)[..., rows, :]
         fitted[..., rows, :] += inverses[turn % 2] @ _smoothed(unexplained, sigma_mm)
     x, y, z = template.shape
-    effects = []
-    for of_visit in fitted[..., :_OF_SCANNER, :].permute(4, 3, 0, 1, 2):
-        fields = functional.interpolate(of_visit[None], scale_factor=BLOCK, mode="trilinear")[0]
-        effects.append((fields[:, :x, :y, :z] * regressors[:_OF_SCANNER]).sum(0))
-    return torch.stack(effects)
+    effects = torch.zeros_like(differences)
+    for effect, of_visit in zip(effects, fitted[..., :_OF_SCANNER, :].permute(4, 3, 0, 1, 2), strict=True):
+        for coefficients, regressor in zip(of_visit, regressors, strict=False):
+            field = functional.interpolate(coefficients[None, None], scale_factor=BLOCK, mode="trilinear")
+            effect.addcmul_(field[0, 0, :x, :y, :z], regressor)
+    return effects
 
 
-def _regressors(template: Tensor) -> Tensor:
+def _regressors(template: Tensor) -> list[Tensor]:
     """Gain, contrast, blur along each axis, and the movement of the white and pial edges."""
     smooth = gaussian(template, 0.5)
     slope = gradient(smooth).square_().sum(0).sqrt_()
     is_white = ((smooth - GREY_LEVEL) / GREY_WIDTH).sigmoid_()
     blurs = [smooth.roll(1, axis) + smooth.roll(-1, axis) - 2 * smooth for axis in range(3)]
     contrast = [torch.ones_like(template), (template - GREY_LEVEL) ** 2]
-    return torch.stack([template, *contrast, *blurs, slope * is_white, slope * (1 - is_white)])
+    return [template, *contrast, *blurs, slope * is_white, slope * (1 - is_white)]
+
+
+def _block_sums(regressors: list[Tensor], differences: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """In each block, the regressors' weighted products with each other and with the differences."""
+    sums = []
+    for start in range(0, len(weight), BLOCK):  # a layer of blocks at a time, which saves 0.5 GB
+        layer = slice(start, start + BLOCK)
+        blocks = _in_blocks(
+            torch.stack([image[layer] for image in (*regressors, *differences)]) * weight[layer]
+        )
+        sums.append(blocks[..., : len(regressors), :] @ blocks.mT)
+    products, moments = torch.cat(sums).split([len(regressors), len(differences)], -1)
+    return products.contiguous(), moments.contiguous()
 
 
 def _in_blocks(images: Tensor) -> Tensor:

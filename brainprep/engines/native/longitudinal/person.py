@@ -72,16 +72,16 @@ def make_template(visits: Sequence[Visit]) -> PersonTemplate:
     fields = coarse_fields(Volume(images, coarse.affine), Volume(trust, coarse.affine))
 
     near = resample_aligned(Volume(dilate(inside.amax(0) > 0.3), coarse.affine), grid).data > 0.3
-    read = [_read(*one, Volume(near, grid.affine)) for one in zip(scans, fields, to_scans, strict=True)]
-    images, seen, inside, healthy = torch.stack(read).unbind(1)
-    template, mask = Volume(images.mean(0), grid.affine), inside.mean(0) > 0.45
-    lesion = near & (healthy.amin(0) < 0.5)
-    effects = torch.zeros_like(images)
+    images, mask, all_seen, lesion = _read_all(scans, fields, to_scans, Volume(near, grid.affine))
+    del scans
+    template = Volume(images.mean(0), grid.affine)
+    differences = images.sub_(template.data)
     if len(visits) > 1:
-        usable = (seen.amin(0) > LEAST_SEEN) & ~dilate(lesion | (template.data > BRIGHTEST))
-        weight = (dilate(mask) & usable).float()
-        effects = scanner_effects(template.data, images - template.data, weight)
-        fields = fine_fields(template, images - template.data - effects, weight, fields)
+        weight = (dilate(mask) & all_seen & ~dilate(lesion | (template.data > BRIGHTEST))).float()
+        effects = scanner_effects(template.data, differences, weight)
+        fields = fine_fields(template, differences.sub_(effects), weight, fields)
+    else:
+        effects = torch.zeros_like(differences)
     deformations = [Deformation(*pair) for pair in zip(fields, to_scans, strict=True)]
     for field in fields:
         _require_unfolded(field, template.like(mask))
@@ -112,13 +112,21 @@ def _prepared(visit: Visit) -> Volume:
     return image.like(torch.stack([torch.where(seen, values, faded), seen, mask, healthy]))
 
 
-def _read(scan: Volume, field: Volume, to_scan: np.ndarray, where: Volume) -> Tensor:
-    shifts = resample_aligned(field, where.grid, cubic=True).data[:, where.data].T
-    points = transform(to_scan, voxel_points(where) + shifts)
-    read = torch.zeros(len(scan.data), *where.grid.shape)
-    read[0, where.data] = sample_cubic(scan.like(scan.data[0]), points).clamp(min=0)
-    read[1:, where.data] = sample(scan.like(scan.data[1:]), points)
-    return read
+def _read_all(
+    scans: list[Volume], fields: list[Volume], to_scans: Sequence[np.ndarray], where: Volume
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The visits' images on one grid; and masks of the brain, of what all of them show, and of any lesion."""
+    images = torch.zeros(len(scans), *where.grid.shape)
+    points, shares = voxel_points(where), []
+    for image, scan, field, to_scan in zip(images, scans, fields, to_scans, strict=True):
+        shifts = resample_aligned(field, where.grid, cubic=True).data[:, where.data].T
+        in_scan = transform(to_scan, points + shifts)
+        image.masked_scatter_(where.data, sample_cubic(scan.like(scan.data[0]), in_scan).clamp(min=0))
+        shares.append(sample(scan.like(scan.data[1:]), in_scan))
+    seen, inside, healthy = torch.stack(shares, 1)
+    masks = inside.mean(0) > 0.45, seen.amin(0) > LEAST_SEEN, healthy.amin(0) < 0.5
+    brain, all_seen, lesion = (where.data.masked_scatter(where.data, mask) for mask in masks)
+    return images, brain, all_seen, lesion
 
 
 def _require_unfolded(field: Volume, mask: Volume) -> None:
