@@ -81,7 +81,9 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     """Flags are plain booleans unless one is missing."""
     frame = table.to_pandas()
     partial = [f.name for f in table.schema if pa.types.is_boolean(f.type) and table[f.name].null_count]
-    return frame.astype(dict.fromkeys(partial, "boolean"))
+    for name in partial:
+        frame[name] = frame[name].astype("boolean")
+    return frame
 
 
 def from_frame(frame: pd.DataFrame, units: Mapping[str, str]) -> pa.Table:
@@ -116,16 +118,18 @@ def with_id_column(frame: pd.DataFrame, what: str, *, unique: bool = True) -> pd
     if unique and ids.duplicated().any():
         raise UsageError(f"The {what} table has '{ids[ids.duplicated()].iloc[0]}' more than once.")
     order = ["scan_id", *frame.columns.drop("scan_id")]
-    return frame[order].astype({"scan_id": "string"}).reset_index(drop=True)
+    return frame[order].assign(scan_id=ids.astype("string")).reset_index(drop=True)
 
 
 def typed_scans(frame: pd.DataFrame) -> pd.DataFrame:
     """The scans table with every standard column, in its type, before the user's own."""
     frame = frame.reindex(columns=list(dict.fromkeys(["scan_id", *SCAN_COLUMNS, *frame])))
     flags = {name: "boolean" for name in frame if str(name).startswith("qc_pass") or name == "in_input"}
+    present = frame.dtypes.to_dict()
     for name, dtype in (SCAN_COLUMNS | flags).items():
         try:
-            frame[name] = frame[name].astype(dtype)
+            if present[name] != pd.api.types.pandas_dtype(dtype):
+                frame[name] = frame[name].astype(dtype)
         except (TypeError, ValueError) as error:
             raise UsageError(f"The scans' column '{name}' must be {dtype}: {error}.") from error
     frame["participant_id"] = frame["participant_id"].fillna(frame["scan_id"])

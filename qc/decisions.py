@@ -1,6 +1,8 @@
 """The one record of decisions: a row for each scan and stream."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,19 +31,20 @@ def decide(
     it; `automatic` names what would have decided without a rating. Once a stream's edits have changed, a good
     rating no longer counts, and a bad one still does. `ratings` come from `with_rated_edits`.
     """
-    tables = []
-    for stream in streams:
-        table = _by_thresholds(metrics, config, stream)
-        missing = table.index.isin(unmeasured)
-        table.loc[missing, ["rule", "reason"]] = UNMEASURED, "QC could not measure this scan."
-        table = _by_status(table, scans, stream)
-        rated = ratings[ratings["stream"] == stream].set_index("scan_id")
-        table = _by_rating(table, rated, checksums(scans, stream))
-        tables.append(table.assign(stream=stream).rename_axis("scan_id").reset_index())
     columns = ["scan_id", "stream", "status", "passed", "rule", "value", "threshold", "automatic"]
     columns += ["rating", "note", "reason", "edits", "rated_edits", "rating_outdated"]
-    decisions = pd.concat(tables)[columns] if tables else pd.DataFrame(columns=columns)
-    return decisions.sort_values("scan_id", kind="stable", ignore_index=True)
+    if not streams:
+        return pd.DataFrame(columns=columns)
+
+    def stacked(of_stream: Callable[[str], Any]) -> Any:
+        return pd.concat({stream: of_stream(stream) for stream in streams}, names=["stream", "scan_id"])
+
+    table = stacked(partial(_by_thresholds, metrics, config))
+    missing = table.index.isin(unmeasured, level="scan_id")
+    table.loc[missing, ["rule", "reason"]] = UNMEASURED, "QC could not measure this scan."
+    table = _by_status(table, stacked(partial(_outcomes, scans)))
+    table = _by_rating(table, ratings.set_index(["stream", "scan_id"]), stacked(partial(checksums, scans)))
+    return table.reset_index()[columns].sort_values("scan_id", kind="stable", ignore_index=True)
 
 
 def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.DataFrame:
@@ -57,17 +60,26 @@ def _by_thresholds(metrics: pd.DataFrame, config: QCConfig, stream: str) -> pd.D
     return table
 
 
-def _by_status(table: pd.DataFrame, scans: pd.DataFrame, stream: str) -> pd.DataFrame:
-    status = scans[f"status_{stream}"].astype("str").fillna(SKIPPED)
-    why = scans.reindex(columns=[f"reason_{stream}"]).squeeze(axis=1).astype("str").fillna("")
-    why = why.map(without_folders).astype("str")
+def _outcomes(scans: pd.DataFrame, stream: str) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"status": scans[f"status_{stream}"], "why": scans.get(f"reason_{stream}")}, dtype="str"
+    )
+
+
+def _by_status(table: pd.DataFrame, outcomes: pd.DataFrame) -> pd.DataFrame:
+    status = outcomes["status"].fillna(SKIPPED)
+    why = outcomes["why"].fillna("").map(without_folders).astype("str")
+    plain = (
+        "The "
+        + outcomes.index.get_level_values("stream")
+        + " stream "
+        + status.replace(SKIPPED, "was skipped")
+    )
     ok = status == "ok"
     return table.assign(
         status=status,
         rule=table["rule"].where(ok, status),
-        reason=table["reason"].where(
-            ok, why.where(why != "", f"The {stream} stream " + status.replace(SKIPPED, "was skipped") + ".")
-        ),
+        reason=table["reason"].where(ok, why.where(why != "", plain + ".")),
         value=table["value"].where(ok),
         threshold=table["threshold"].where(ok),
     )

@@ -12,6 +12,7 @@ from scipy import ndimage
 from featurestore.grids import Grid
 
 MAD_TO_SD = 1.4826  # For a normal distribution.
+_CACHED_POINTS = 2**14  # Several passes over so many stay in the processor's cache.
 
 
 class CorticalMesh(NamedTuple):
@@ -94,15 +95,22 @@ class ArrayImage(NamedTuple):
 
     def at(self, points: np.ndarray, *, order: int = 0, outside: float = 0) -> np.ndarray:
         """Values at world `points` of shape (..., 3): the nearest voxel's, or with `order=1` trilinear."""
-        to_voxels, sizes = np.linalg.inv(self.affine), np.array(self.data.shape)[:, None]
-        indices = to_voxels[:3, :3] @ points.reshape(-1, 3).T
-        indices += to_voxels[:3, 3:]
+        parts = np.array_split(points.reshape(-1, 3), points.size // (3 * _CACHED_POINTS) + 1)
+        to_voxels = np.linalg.inv(self.affine)
+        values = [
+            self._read(to_voxels[:3, :3] @ part.T + to_voxels[:3, 3:], order, outside) for part in parts
+        ]
+        return np.concatenate(values).reshape(points.shape[:-1])
+
+    def _read(self, indices: np.ndarray, order: int, outside: float) -> np.ndarray:
+        sizes, values = np.array(self.data.shape)[:, None], np.full(indices.shape[1], outside, np.float32)
+        inside = ((indices >= -0.5) & (indices <= sizes - 0.5)).all(axis=0)
+        indices = indices.compress(inside, axis=1)
         if order:
-            values = ndimage.map_coordinates(self.data, indices, np.float32, order=1, mode="nearest")
+            values[inside] = ndimage.map_coordinates(self.data, indices, np.float32, order=1, mode="nearest")
         else:
-            values = self.data[tuple((indices + 0.5).astype(int).clip(0, sizes - 1))].astype(np.float32)
-        values[((indices < -0.5) | (indices > sizes - 0.5)).any(axis=0)] = outside
-        return values.reshape(points.shape[:-1])
+            values[inside] = self.data[tuple(np.minimum((indices + 0.5).astype(int), sizes - 1))]
+        return values
 
     def lattice(self, step_mm: float) -> "ArrayImage":
         """A view of every n-th voxel, about `step_mm` apart."""

@@ -20,6 +20,7 @@ from brainprep.engines.native.volume import (
     Volume,
     box_grid,
     grid_points,
+    lengths,
     resample,
     resample_aligned,
     respace,
@@ -89,7 +90,7 @@ def simulate_head(person: Person, scanner: Scanner) -> Head:
     cavity = _within(to_cavity)
     brain = _within(to_brain + THINNING_MM_A_YEAR * years) * cavity
     if person.lesion_mm:
-        brain *= 1 - _within((world - torch.tensor(person.lesion_mm)).norm(dim=-1) - 14)
+        brain *= 1 - _within(lengths(world - torch.tensor(person.lesion_mm)) - 14)
     wm = torch.minimum(_within(to_wm), brain)
     tissues = torch.stack([brain - wm, wm, cavity - brain])
     grey = tissues[0] > 0
@@ -160,9 +161,9 @@ def _distances() -> tuple[Volume, Volume]:
     cavity = (resample(anatomy.like(anatomy.data > 0).smooth(2.0), coarse).data > 0.5).cpu().numpy()
     outside, inside = (ndimage.distance_transform_edt(part, coarse.spacing_mm) for part in (~cavity, cavity))
     to_cavity = gaussian(torch.as_tensor(np.where(cavity, 1 - inside, outside - 1)), 1.0)
-    to_neck = ((grid_points(coarse) - torch.tensor([0, -5, -70])) / torch.tensor([62, 85, 70])).norm(
-        dim=-1
-    ) * 60 - 60
+    to_neck = (
+        lengths((grid_points(coarse) - torch.tensor([0, -5, -70])) / torch.tensor([62, 85, 70])) * 60 - 60
+    )
     gm, wm = fractions_of(anatomy)
     fractions = anatomy.like(torch.stack([gm + wm, wm])).smooth(1.0)
     # Near an edge, the log-odds of a blurred map are about proportional to the distance from it. Half a

@@ -5,7 +5,7 @@ import torch
 
 from brainprep.engines.native.denoise import noise_level
 from brainprep.engines.native.filters import erode, gaussian, quantile
-from brainprep.engines.native.volume import Volume, grid_points
+from brainprep.engines.native.volume import Volume, grid_points, lengths
 
 # In the template: an ellipsoid in the territory of the left middle cerebral artery.
 INFARCT_CENTRE_MM, INFARCT_RADII_MM = (-58.0, -15.0, 18.0), (30.0, 52.0, 34.0)
@@ -17,7 +17,7 @@ EDGE_SIGMA_MM = 0.5
 def infarct(brain: Volume, to_template: np.ndarray) -> Volume:
     """The mask of a large stroke, within the mask `brain`."""
     offsets = grid_points(brain.grid, to_template) - torch.tensor(INFARCT_CENTRE_MM)
-    return brain.like(brain.data & ((offsets / torch.tensor(INFARCT_RADII_MM)).norm(dim=-1) < 1))
+    return brain.like(brain.data & (lengths(offsets / torch.tensor(INFARCT_RADII_MM)) < 1))
 
 
 def plaques(white_matter: Volume, volume_ml: float, seed: int = 0) -> Volume:

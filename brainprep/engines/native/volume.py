@@ -96,6 +96,11 @@ def transform(matrix: np.ndarray, points: Tensor) -> Tensor:
     return torch.addmm(rows[:, 3:], rows[:, :3], points.reshape(-1, 3).T).T.view(points.shape)
 
 
+def lengths(vectors: Tensor) -> Tensor:
+    """Along the last axis. `norm` is many times slower on points that lie in memory as ours do."""
+    return vectors.square().sum(-1).sqrt_()
+
+
 def voxel_points(mask: Volume) -> Tensor:
     """World positions of a mask's true voxels, in the order of `data[mask]`."""
     return transform(mask.affine, mask.data.nonzero().float())

@@ -17,6 +17,7 @@ from brainprep.engines.native.volume import (
     Volume,
     grid_points,
     interpolation,
+    lengths,
     resample_aligned,
     respace,
     sample,
@@ -166,7 +167,7 @@ def invert(warp: Volume, guess: Volume | None = None) -> Volume:
     for attempt in range(30):
         reached = found[unsolved]
         error = points[unsolved] - reached - sample(warp, reached, extend=True).T
-        distance = error.norm(dim=1, keepdim=True)
+        distance = lengths(error)[:, None]
         far = distance[:, 0] > 0.02
         unsolved, error, distance = unsolved[far], error[far], distance[far]
         if not len(unsolved):
@@ -174,7 +175,5 @@ def invert(warp: Volume, guess: Volume | None = None) -> Volume:
         local = sample(slopes, reached[far], extend=True).view(3, 3, -1).permute(2, 1, 0) + torch.eye(3)
         step = torch.linalg.solve_ex(local, error).result.nan_to_num(0, 0, 0)
         reach = torch.minimum(4 * distance, distance.new_tensor(2.0))
-        found[unsolved] += (
-            step * (reach / step.norm(dim=1, keepdim=True)).clamp(max=1) * (1 if attempt < 6 else 0.5)
-        )
+        found[unsolved] += step * (reach / lengths(step)[:, None]).clamp(max=1) * (1 if attempt < 6 else 0.5)
     return guess.like((found - points).T.reshape(guess.data.shape))
