@@ -45,7 +45,18 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    from brainprep.core.allocator import keep_freed_memory
+
     gc.freeze()  # or each full collection would walk through all of torch, pandas and matplotlib
+    gc.set_threshold(20_000)
+    keep_freed_memory()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power."""
+    with mock.patch.object(os, "fsync", lambda _descriptor: None):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ import torch
 from nibabel.affines import from_matvec
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
-from torch.utils._pytree import tree_leaves
 
 from benchmarks.overlap import median_difference
 from brainprep.core.layout import DERIVATIVES
@@ -34,7 +33,8 @@ class Remote(torch.Tensor):
         name = getattr(function, "__name__", "")
         if name in ("numpy", "__array__"):
             raise TypeError("a tensor on the device was read as an array")
-        leaves = tree_leaves((args, kwargs))
+        given = (*args, *(kwargs or {}).values())
+        leaves = (leaf for one in given for leaf in (one if isinstance(one, list | tuple) else [one]))
         if name not in _MAY_MIX and any(type(x) is torch.Tensor and x.ndim for x in leaves):
             raise TypeError(f"{name} mixes devices")
         result = super().__torch_function__(function, types, args, kwargs)

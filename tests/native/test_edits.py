@@ -19,7 +19,7 @@ from brainprep.engines.native.surface.filling import Filled, fill_hemisphere
 from brainprep.engines.native.surface.stream import euler_outside, white_surface
 from brainprep.engines.native.template import template
 from brainprep.engines.native.vbm import run_vbm
-from brainprep.engines.native.volume import Volume, grid_points, relabel_aligned, resample
+from brainprep.engines.native.volume import Volume, grid_points, lengths, relabel_aligned, resample
 from brainprep.engines.native.warp import WarpLevel, no_warp, register
 from brainprep.simulate import lesions
 from brainprep.simulate.head import Person, Scanner, simulate_head
@@ -33,7 +33,7 @@ IN_LEFT_PUTAMEN_MM = (-27.0, -2.0, 2.0)
 
 
 def ball(grid, centre_mm, radius_mm):
-    return Volume((grid_points(grid) - torch.tensor(centre_mm)).norm(dim=-1) < radius_mm, grid.affine)
+    return Volume(lengths(grid_points(grid) - torch.tensor(centre_mm)) < radius_mm, grid.affine)
 
 
 def volume_of(image):
