@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 from math import ceil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ TRIES = 2  # of one step of one scan, in one run
 LAST_ATTEMPT = TRIES + 2
 MOST_SCANS_A_JOB = 20  # a quarter of an hour with the native engine
 JOBS_A_CORE = 8  # on one machine, so that its cores finish at about the same time
+SCANS_WORTH_A_JOB = 4  # a job's first scan takes 2 s longer, for its templates and its memory
 START_MINUTES = 10  # for Python and an image to load from a busy disk
 _MEASURING = Cost(core_seconds=2, megabytes=0.5, memory_mb=2000, minutes=1, most_threads=1)
 
@@ -46,9 +48,14 @@ def job_slots(cores: int, nodes: int | None) -> int:
 def make_batches(plan: Plan, cores: int, nodes: int | None) -> dict[str, list[str]]:
     """Short jobs are grouped, but never into fewer than can run at once."""
     waiting = plan.scan_jobs[MEASURE]
-    even = ceil(len(waiting) / job_slots(cores, nodes))
-    size = plan.config.scans_per_job or min(max(even, 1), MOST_SCANS_A_JOB)
-    return {waiting[first]: waiting[first : first + size] for first in range(0, len(waiting), size)}
+    if size := plan.config.scans_per_job:
+        starts = list(range(0, len(waiting), size))
+    else:
+        turns = min(max(len(waiting) // (cores * SCANS_WORTH_A_JOB), 1), JOBS_A_CORE)
+        jobs = min(max(nodes or turns * cores, ceil(len(waiting) / MOST_SCANS_A_JOB)), len(waiting))
+        size, longer = divmod(len(waiting), jobs or 1)
+        starts = [job * size + min(job, longer) for job in range(jobs)]
+    return {waiting[start]: waiting[start:end] for start, end in pairwise([*starts, len(waiting)])}
 
 
 def cost_of(plan: Plan, step: str) -> Cost:

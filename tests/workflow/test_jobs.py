@@ -153,18 +153,22 @@ def test_requests_follow_the_header_the_attempt_and_the_device(bench):
 
 
 @pytest.mark.parametrize(
-    ("scans", "cores", "nodes", "size"),
+    ("scans", "cores", "nodes", "sizes"),
     [
-        (15, 2, None, 1),
-        (160, 2, None, 10),
-        (90, 64, 100, 1),
-        (1000, 64, 100, 10),
-        (10**4, 64, 100, MOST_SCANS_A_JOB),
+        (0, 2, None, []),
+        (3, 4, None, [1, 1, 1]),
+        (5, 2, None, [3, 2]),
+        (18, 2, None, [5, 5, 4, 4]),
+        (160, 2, None, [10] * 16),
+        (90, 64, 100, [1] * 90),
+        (101, 64, 100, [2] + [1] * 99),
+        (1000, 64, 100, [10] * 100),
+        (10**4, 64, 100, [MOST_SCANS_A_JOB] * 500),
     ],
 )
-def test_short_jobs_are_grouped_without_idling_a_core(bench, scans, cores, nodes, size):
+def test_short_jobs_are_grouped_without_idling_a_core(bench, scans, cores, nodes, sizes):
     plan = bench.session(scans_per_job=None).plan
     plan.scan_jobs["measure"] = ids = [f"sub-{n}" for n in range(scans)]
     found = make_batches(plan, cores, nodes)
-    assert max(map(len, found.values())) == size
+    assert list(map(len, found.values())) == sizes
     assert [scan_id for batch in found.values() for scan_id in batch] == ids
