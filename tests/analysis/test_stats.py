@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -12,7 +13,7 @@ from statsmodels.stats.multitest import fdrcorrection
 
 from brainprep.analysis import fit_stats
 from brainprep.analysis.settings import Stats
-from brainprep.analysis.stats import maps
+from brainprep.analysis.stats import figures, maps
 from featurestore import Feature, Store
 from featurestore.errors import UsageError
 from featurestore.grids import Grid
@@ -201,6 +202,20 @@ def test_a_surface_is_smoothed_as_asked_and_its_effect_stays_on_its_side(tmp_pat
     assert maps.SIGMAS_IN_FWHM * np.sqrt(np.average(distance**2, weights=kernel) / 2) == pytest.approx(
         20, rel=0.1
     )
+
+
+def test_a_place_on_the_right_forehead_is_drawn_there_and_nowhere_else():
+    points, mesh = sphere()
+    halves = np.full((2, len(points)), np.nan)
+    halves[1, np.linalg.norm(points - [-57, 47, 33], axis=1) < 15] = 1  # the mesh is the left one
+    space = SimpleNamespace(mesh=mesh, unmasked=lambda *_: halves)
+    painted = {}
+    for axes in figures.hemispheres(space, halves, "t").axes[:4]:
+        red, _, blue, _ = np.moveaxis(axes.images[0].get_array(), -1, 0)
+        if (red > blue).any():
+            painted[axes.get_title()] = np.argwhere(red > blue).mean(0) / red.shape
+    assert list(painted) == ["Right, lateral"]
+    assert painted["Right, lateral"] == pytest.approx([0.5 - 33 / 162, 0.5 + 47 / 162], abs=0.03)
 
 
 def test_the_brain_age_gap_is_an_outcome(tmp_path, scans, table, brainprep, no_page):

@@ -4,20 +4,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from nibabel.affines import apply_affine
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+from scipy import ndimage
 
 from brainprep.analysis.stats.design import Design
 from brainprep.analysis.stats.linear import LinearModel
 from brainprep.analysis.stats.maps import SurfaceSpace, VolumeSpace
 from brainprep.analysis.stats.sample import MOST_GROUPS
+from qc.surface_view import view_surface
 
 _BLUE, _GREY = "#0b63b6", "#7a8594"
 _COLOUR_MAP = "RdBu_r"
 _SLICES = 10
+_SURFACE_PIXELS = 600
 _MOST_COLUMNS_NAMED = 40
 _MOST_VECTOR_POINTS = 2000
 
@@ -107,35 +109,19 @@ def slices(space: VolumeSpace, values: np.ndarray, label: str) -> Figure:
 
 def hemispheres(space: SurfaceSpace, values: np.ndarray, label: str) -> Figure:
     """Lateral and medial views on the left mesh, which is mirrored for the right side. NaN is not painted."""
-    points, faces = space.mesh.agg_data(("pointset", "triangle"))
-    corners = points[faces]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    light = 0.55 + 0.45 * np.abs(normals[:, :1]) / np.maximum(
-        np.linalg.norm(normals, axis=1, keepdims=True), 1e-12
-    )
+    points = space.mesh.agg_data("pointset")
     colours = ScalarMappable(_symmetric(values), _COLOUR_MAP)
     figure = Figure((8, 4.8), layout="constrained")
     grid = figure.subplots(2, 2)
-    for column, (side, half) in enumerate(
-        zip(("Left", "Right"), space.unmasked(values, np.nan), strict=True)
-    ):
-        on_faces = half[faces[:, 0]]
-        painted = (
-            np.where(np.isnan(on_faces)[:, None], 0.8, colours.to_rgba(np.nan_to_num(on_faces))[:, :3])
-            * light
-        )
-        for axes, view, towards in zip(grid[:, column], ("lateral", "medial"), (-1, 1), strict=True):
-            order = np.argsort(towards * corners[:, 0, 0])[
-                len(faces) // 4 :
-            ]  # the furthest are hidden anyway
-            flat = corners[order, :, 1:] * [towards * (1 if side == "Left" else -1), 1]
-            axes.add_collection(
-                PolyCollection(
-                    flat, facecolors=painted[order], antialiased=False, linewidths=0, rasterized=True
-                )
-            )
-            axes.autoscale()
-            axes.set(aspect="equal", title=f"{side}, {view}")
+    for row, name, forwards in zip(grid, ("lateral", "medial"), (-1, 1), strict=True):
+        vertex, light = view_surface(points, (0, forwards, 0), (0, 0, 1), _SURFACE_PIXELS)
+        (box,) = ndimage.find_objects((light > 0).astype(np.uint8))
+        for axes, side, half in zip(row, ("Left", "Right"), space.unmasked(values, np.nan), strict=True):
+            shown = half[vertex]
+            paint = np.where(np.isnan(shown)[..., None], 0.8, colours.to_rgba(np.nan_to_num(shown))[..., :3])
+            picture = np.dstack([paint * light[..., None], light > 0])[box]
+            axes.imshow(picture if side == "Left" else np.fliplr(picture), interpolation="none")
+            axes.set_title(f"{side}, {name}")
             axes.set_axis_off()
     figure.colorbar(colours, ax=grid, shrink=0.7, label=label)
     return figure

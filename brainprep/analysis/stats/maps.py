@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from joblib import cpu_count
 from nibabel.affines import apply_affine, voxel_sizes
 from nibabel.filebasedimages import ImageFileError
 from nibabel.gifti import GiftiDataArray, GiftiImage, GiftiMetaData
@@ -34,6 +37,7 @@ HEMISPHERE_MM2 = 82_000.0  # an adult's white surface, which sets the length of 
 _NOT_GREY = ("WM", "CSF", "LatVen", "thVen", "Vessel")  # how those regions' names end
 _NEAREST_MM = 5.0
 _SCANS_AT_ONCE = 32
+_LEAST_SCANS_A_THREAD = 8  # on a surface, where each pass over the mesh serves them all
 _BLOCK_VALUES = 2**23
 
 
@@ -218,6 +222,12 @@ class SurfaceSpace(Space):
         self._steps = round((self.fwhm / SIGMAS_IN_FWHM) ** 2 / (3 / 7 * edge_mm2))
 
     def smoothed(self, scans: list[np.ndarray]) -> np.ndarray:
+        size = max(ceil(len(scans) / cpu_count()), _LEAST_SCANS_A_THREAD)
+        parts = [scans[first : first + size] for first in range(0, len(scans), size)]
+        with ThreadPoolExecutor(len(parts)) as pool:
+            return np.concatenate(list(pool.map(self._smoothed_together, parts)))
+
+    def _smoothed_together(self, scans: list[np.ndarray]) -> np.ndarray:
         values = np.stack([scan[self._channels][self.mask] for scan in scans], axis=1)[self._order]
         for _ in range(self._steps):
             values = self._step @ values
