@@ -7,7 +7,7 @@ each template, and then one for each visit.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +18,7 @@ from brainprep.steps.plan import PERSON, Plan
 from brainprep.steps.series import Series, waiting_series
 from brainprep.steps.visit_jobs import Templates, VisitWork
 from brainprep.workflow.batches import Batch
-from brainprep.workflow.scheduling import LAST_ATTEMPT, JobResources, cost_of, marker
+from brainprep.workflow.scheduling import LAST_ATTEMPT, JobResources, cost_of, marker, share_out
 from featurestore.errors import ScanError
 from featurestore.files import write_text
 
@@ -36,9 +36,8 @@ class PeoplePlan(BaseModel):
         for one in series:
             if one.stream in plan.steps_of(PERSON):
                 people.setdefault(one.participant_id, []).extend(one.scan_ids)
-        size = min(max(ceil(len(people) / plan.job_slots), 1), MOST_PEOPLE_A_JOB)
         visits = [list(dict.fromkeys(scan_ids)) for scan_ids in people.values()]
-        batches = ([i for own in visits[at : at + size] for i in own] for at in range(0, len(visits), size))
+        batches = (list(chain(*some)) for some in share_out(visits, plan.job_slots, MOST_PEOPLE_A_JOB))
         return cls(series=series, batches={batch[0]: batch for batch in batches})
 
     @classmethod

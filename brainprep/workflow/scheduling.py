@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
+from typing import TypeVar
 
 from brainprep.core.contract import Cost
 from brainprep.core.layout import PRIVATE
@@ -21,6 +22,7 @@ JOBS_A_CORE = 8  # on one machine, so that its cores finish at about the same ti
 SCANS_WORTH_A_JOB = 4  # a job's first scan takes 2 s longer, for its templates and its memory
 START_MINUTES = 10  # for Python and an image to load from a busy disk
 _MEASURING = Cost(core_seconds=2, megabytes=0.5, memory_mb=2000, minutes=1, most_threads=1)
+Item = TypeVar("Item")
 
 
 def marker(token: str, step: str, name: str) -> str:
@@ -45,17 +47,24 @@ def job_slots(cores: int, nodes: int | None) -> int:
     return nodes or JOBS_A_CORE * cores
 
 
+def share_out(work: list[Item], jobs: int, most_a_job: int) -> list[list[Item]]:
+    """In order and evenly, among more than `jobs` only where they would get too much."""
+    jobs = min(max(jobs, ceil(len(work) / most_a_job)), len(work))
+    size, longer = divmod(len(work), jobs or 1)
+    return [
+        work[start:end] for start, end in pairwise(job * size + min(job, longer) for job in range(jobs + 1))
+    ]
+
+
 def make_batches(plan: Plan, cores: int, nodes: int | None) -> dict[str, list[str]]:
     """Short jobs are grouped, but never into fewer than can run at once."""
     waiting = plan.scan_jobs[MEASURE]
     if size := plan.config.scans_per_job:
-        starts = list(range(0, len(waiting), size))
+        batches = [waiting[first : first + size] for first in range(0, len(waiting), size)]
     else:
         turns = min(max(len(waiting) // (cores * SCANS_WORTH_A_JOB), 1), JOBS_A_CORE)
-        jobs = min(max(nodes or turns * cores, ceil(len(waiting) / MOST_SCANS_A_JOB)), len(waiting))
-        size, longer = divmod(len(waiting), jobs or 1)
-        starts = [job * size + min(job, longer) for job in range(jobs)]
-    return {waiting[start]: waiting[start:end] for start, end in pairwise([*starts, len(waiting)])}
+        batches = share_out(waiting, nodes or turns * cores, MOST_SCANS_A_JOB)
+    return {batch[0]: batch for batch in batches}
 
 
 def cost_of(plan: Plan, step: str) -> Cost:

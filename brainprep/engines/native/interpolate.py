@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from brainprep.engines.native.filters import spline_coefficients
+from brainprep.engines.native.filters import b_spline, spline_coefficients
 
 CACHED_POINTS = 2**16  # a long chain of operations on so many stays in the processor's cache
 _SPLINE_MARGIN = 3  # voxels: a point one voxel outside the image reads two more
@@ -68,8 +68,7 @@ def _cubic(coefficients: Tensor, voxels: Tensor) -> Tensor:
     second = inside.floor()
     values = _neighbours(coefficients, second - 1, 4)
     for t in inside - second:
-        rest = 1 - t
-        weights = (rest**3 / 6, 2 / 3 - t**2 * (1 + rest) / 2, 2 / 3 - rest**2 * (1 + t) / 2, t**3 / 6)
+        weights = b_spline(t - torch.arange(-1, 3)[:, None])
         neighbours, values = values, values[:, 0] * weights[0]
         for step in (1, 2, 3):
             values.addcmul_(neighbours[:, step], weights[step])

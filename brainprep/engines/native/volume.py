@@ -117,7 +117,7 @@ def to_voxels(grid: Grid) -> np.ndarray:
 def within(grid: Grid, voxels: Tensor) -> Tensor:
     """Which of the `(3, points)` positions, in voxels, lie in the grid's field of view."""
     size = voxels.new_tensor(grid.shape)[:, None]
-    return ((voxels + 0.5).mul_(2 / size).sub_(1)).abs_().amax(0) < 1
+    return ((voxels > -0.5) & (voxels < size - 0.5)).all(0)
 
 
 def sample(volume: Volume, points: Tensor, *, nearest: bool = False, extend: bool = False) -> Tensor:

@@ -57,7 +57,7 @@ def _regressors(template: Tensor) -> list[Tensor]:
 def _block_sums(regressors: list[Tensor], differences: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """In each block, the regressors' weighted products with each other and with the differences."""
     sums = []
-    for start in range(0, len(weight), BLOCK):  # a layer of blocks at a time, which saves 0.5 GB
+    for start in range(0, len(weight), BLOCK):  # a layer of blocks at a time, to save memory
         layer = slice(start, start + BLOCK)
         blocks = _in_blocks(
             torch.stack([image[layer] for image in (*regressors, *differences)]) * weight[layer]
